@@ -1,0 +1,1 @@
+"""Double learning for Stable-Baselines3."""
