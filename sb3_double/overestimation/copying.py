@@ -1,0 +1,116 @@
+"""Copy a running VecEnv. Rebuilding it is not possible: SB3's wrappers keep no record of their arguments."""
+
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+from gymnasium.utils import EzPickle
+from gymnasium.wrappers import HumanRendering, NormalizeObservation, NormalizeReward, RecordVideo
+from stable_baselines3.common.atari_wrappers import EpisodicLifeEnv
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    VecMonitor,
+    VecVideoRecorder,
+)
+
+
+@contextmanager
+def copy_of(env: VecEnv) -> Iterator[VecEnv]:
+    """Lend a copy that runs in this process and writes no logs or videos. Reset it before use."""
+    try:
+        copy = _copy_vec_env(env, memo={})
+    except Exception as error:
+        raise ValueError(f"the training environment cannot be copied ({error}): pass a separate one") from error
+    try:
+        yield copy
+    finally:
+        # An EzPickle task is built anew. A plain copy may share a path or handle that closing would take from training.
+        for single in getattr(copy.unwrapped, "envs", []):
+            if isinstance(single.unwrapped, EzPickle):
+                single.close()
+
+
+def map_envs(function: Callable[[gym.Env], Any], env: DummyVecEnv | SubprocVecEnv) -> list[Any]:
+    """Call a module-level function on each environment, in the process where it lives."""
+    if isinstance(env, DummyVecEnv):
+        return [function(single) for single in env.envs]
+    env.set_attr(_Visitor.NAME, _Visitor(function))
+    results = [cloudpickle.loads(result) for result in env.env_method(_Visitor.NAME)]
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
+
+
+class _Visitor:
+    """
+    SubprocVecEnv can set and call an attribute, but cannot hand it the environment. So this attribute looks
+    for its owner. Errors are returned, since a raised one would end the worker and with it the training.
+    """
+
+    NAME = "_sb3_double_visitor"
+
+    def __init__(self, function: Callable[[gym.Env], Any]) -> None:
+        self.function = function
+
+    def __call__(self) -> bytes:
+        try:
+            envs = (candidate for candidate in gc.get_objects() if issubclass(type(candidate), gym.Env))
+            owner = next(env for env in envs if vars(env).get(self.NAME) is self)
+            delattr(owner, self.NAME)
+            return cloudpickle.dumps(self.function(owner))
+        except Exception as error:
+            return cloudpickle.dumps(RuntimeError(repr(error)))
+
+
+def _copy_vec_env(env: VecEnv, memo: dict[int, Any]) -> VecEnv:
+    copy: VecEnv
+    if isinstance(env, VecMonitor | VecVideoRecorder):
+        copy = _copy_vec_env(env.venv, memo)
+    elif isinstance(env, VecEnvWrapper):
+        _copy_vec_env(env.venv, memo)
+        # deepcopy(env) would recurse for ever in VecEnvWrapper.__getattr__.
+        copy = memo[id(env)] = object.__new__(type(env))
+        memo[id(env.class_attributes)] = env.class_attributes
+        vars(copy).update(deepcopy(vars(env), memo))
+    elif isinstance(env, DummyVecEnv | SubprocVecEnv):
+        copy = DummyVecEnv([partial(lambda single: single, single) for single in map_envs(_copy_env, env)])
+    else:
+        copy = deepcopy(env)
+    memo[id(env)] = copy
+    return copy
+
+
+def _copy_env(env: gym.Env, memo: dict[int, Any] | None = None) -> gym.Env:
+    """Copy from the task outwards. ``memo`` makes each wrapper's copy wrap the copy made before it."""
+    memo = {} if memo is None else memo
+    if not isinstance(env, gym.Wrapper):
+        # A task that has rendered holds pygame objects, which cannot be copied and are rebuilt on demand.
+        memo.update({id(value): None for value in vars(env).values() if type(value).__module__.startswith("pygame")})
+        copy = deepcopy(env, memo)
+        if copy.render_mode == "human":
+            copy.render_mode = None
+        return copy
+
+    inner = _copy_env(env.env, memo)
+    if isinstance(env, RecordVideo | HumanRendering):
+        copy = inner
+    elif isinstance(env, Monitor):
+        copy = Monitor(inner)
+    else:
+        copy = deepcopy(env, memo)
+        if isinstance(copy, EpisodicLifeEnv):
+            copy.was_real_done = True  # or its reset would carry on the training game, unseeded
+        if isinstance(copy, NormalizeObservation | NormalizeReward):
+            copy.update_running_mean = False
+    memo[id(env)] = copy
+    return copy

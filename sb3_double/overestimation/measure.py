@@ -1,0 +1,108 @@
+"""Play greedily, and record what the agent predicted and what it got."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from sb3_contrib import QRDQN
+from sb3_contrib.common.maskable.utils import get_action_masks
+from stable_baselines3 import DQN
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_double.overestimation.environment import evaluation_env
+from sb3_double.overestimation.result import Episode, Overestimation, summarize
+
+MAX_EPISODE_STEPS = 5_000
+
+
+def measure_overestimation(
+    model: BaseAlgorithm,
+    env: GymEnv | None = None,
+    n_episodes: int = 10,
+    *,
+    max_episode_steps: int = MAX_EPISODE_STEPS,
+    seed: int | None = None,
+) -> Overestimation:
+    """
+    Compare the value predicted at each greedy step with the discounted return that followed.
+
+    :param model: One of this package's agents, SB3's ``DQN`` or sb3-contrib's ``QRDQN``.
+    :param env: An environment wrapped as in training; ``VecNormalize`` is taken care of. If it is left out,
+        or is the training environment, a copy of the training environment is used.
+    :param n_episodes: Episodes as the agent sees them: where a lost life ends one, lives.
+    :param max_episode_steps: Longer episodes are cut, as by a time limit.
+    :param seed: Seeds the environment. By default a copy is seeded from the model's seed and step count.
+    """
+    check_model(model)
+    n_episodes, max_episode_steps = count("n_episodes", n_episodes), count("max_episode_steps", max_episode_steps)
+    episodes: list[Episode] = []
+    with evaluation_env(model, env, seed) as vec_env:
+        # Whole rounds: taking the first episodes to finish would favour the short ones.
+        while (missing := n_episodes - len(episodes)) > 0:
+            episodes += _play_round(model, vec_env, min(missing, vec_env.num_envs), max_episode_steps)
+    if not any(episode.values for episode in episodes):
+        raise ValueError("nothing to measure: with action masks, a time limit must allow at least two steps")
+    return summarize(episodes, model.gamma)  # type: ignore[attr-defined]
+
+
+def check_model(model: BaseAlgorithm) -> None:
+    if not isinstance(model, DQN | QRDQN):
+        raise TypeError(f"overestimation is measured on DQN, QRDQN and sb3_double's agents, not {type(model).__name__}")
+
+
+def count(name: str, value: Any) -> int:
+    """Accept whole floats too, such as ``!!float 1e4`` from a YAML file."""
+    if not isinstance(value, int | float | np.integer) or not value >= 1 or value % 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
+    return int(value)
+
+
+def _play_round(model: Any, env: VecEnv, n_episodes: int, max_steps: int) -> list[Episode]:
+    """Play one episode in each of the first ``n_episodes`` environments."""
+    masking = getattr(model, "action_masking", False)
+    episodes = [Episode() for _ in range(n_episodes)]
+    playing = dict(enumerate(episodes))
+    actions, values = _greedy(model, env.reset(), get_action_masks(env) if masking else True)
+    for _ in range(max_steps):
+        observations, rewards, dones, infos = env.step(actions)
+        for index, episode in list(playing.items()):
+            episode.values.append(values[index])
+            episode.rewards.append(float(rewards[index]))
+            if dones[index]:
+                del playing[index]
+                if infos[index].get("TimeLimit.truncated"):
+                    _cut(episode, model, None if masking else infos[index].get("terminal_observation"))
+        if not playing:
+            break
+        actions, values = _greedy(model, observations, get_action_masks(env) if masking else True)
+    for index, episode in playing.items():
+        episode.cut_value = float(values[index].mean())
+    return episodes
+
+
+def _cut(episode: Episode, model: Any, last_observation: Any) -> None:
+    if last_observation is None:
+        # The last state or its mask is lost to the automatic reset, so cut one step earlier.
+        episode.rewards.pop()
+        episode.cut_value = float(episode.values.pop().mean())
+    else:
+        episode.cut_value = float(_greedy(model, last_observation, legal=True)[1].mean())
+
+
+def _greedy(model: Any, observations: Any, legal: np.ndarray | bool) -> tuple[np.ndarray, np.ndarray]:
+    """The greedy actions ``[batch]`` and their values ``[batch, estimators]``."""
+    q = _q_values(model, observations).astype(float)
+    best = np.where(legal, q.mean(axis=0), -np.inf).argmax(axis=-1)
+    return best + model.action_space.start, q[:, np.arange(len(best)), best].T
+
+
+def _q_values(model: Any, observations: Any) -> np.ndarray:
+    if hasattr(model, "q_values"):
+        return model.q_values(observations)
+    model.policy.set_training_mode(False)
+    tensor, _ = model.policy.obs_to_tensor(observations)
+    with th.no_grad():
+        q = model.quantile_net(tensor).mean(dim=1) if isinstance(model, QRDQN) else model.q_net(tensor)
+    return q[None].cpu().numpy()
