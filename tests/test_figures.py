@@ -1,0 +1,75 @@
+"""Each figure's own script, at a smaller size, against the known result."""
+
+import runpy
+from pathlib import Path
+from types import SimpleNamespace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from sb3_double.envs import NoisyGrid, Roulette, WengGrid
+
+
+def script(name):
+    return SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"figure_{name}.py")))
+
+
+def drawn(figure, panel, label):
+    """The heights of one labelled line."""
+    plt.close(figure)
+    return next(np.asarray(line.get_ydata()) for line in figure.axes[panel].lines if line.get_label() == label)
+
+
+def test_estimators_follow_thrun_and_schwartz():
+    example = script("estimators")
+    equal, unequal = example.simulate(lead=0, n_runs=10_000), example.simulate(lead=0.5, n_runs=10_000)
+    figure, n = example.draw(equal, unequal), example.N_ACTIONS
+    formula = example.GAMMA * example.NOISE * (n - 1) / (n + 1)
+    assert_allclose(drawn(figure, 0, "single, 1 sample per action"), formula, atol=0.02)
+    assert_allclose(drawn(figure, 0, "γ ε (n−1)/(n+1)")[[0, -1]], formula[[0, -1]])
+    assert_allclose(drawn(figure, 0, "double, 2 samples"), 0, atol=0.02)
+    assert (drawn(figure, 1, "single, 2 samples")[1:] > 0).all()
+    assert (drawn(figure, 1, "double, 2 samples")[1:] < 0).all()
+
+
+def test_sutton_and_bartos_example():
+    example = script("maximization_bias")
+    figure = example.draw({name: example.simulate(cls, n_runs=1000) for name, cls in example.LEARNERS.items()})
+    single, double = drawn(figure, 0, "Q-learning"), drawn(figure, 0, "Double Q-learning")
+    optimal = 5
+    assert [single[0], double[0]] == pytest.approx([50, 50], abs=5)
+    assert single.max() > 90
+    assert double.max() < 55
+    assert 4 < single[-30:].mean() - optimal < 9
+    assert 0 < double[-30:].mean() - optimal < 3
+
+
+def test_q_learning_overestimates_the_grid_and_roulette():
+    example = script("grid_and_roulette")
+    grid, roulette = example.simulate(NoisyGrid(), 100, 2000), example.simulate(Roulette(), 10, 2000)
+    figure = example.draw(grid, roulette)
+    assert_allclose([drawn(figure, panel, "Optimal")[0] for panel in range(3)], [0.2, 0.363, 0], atol=5e-4)
+    for power in (1.0, 0.8):
+        single, double = grid["Q-learning", power], grid["Double Q-learning", power]
+        assert double["value"][-1] < 0.363 < single["value"][-1] - 5
+        assert single["reward"][50:].mean() + 0.3 < double["reward"][50:].mean() < 0.2
+        assert roulette["Q-learning", power]["value"][-1] > 10
+        assert abs(roulette["Double Q-learning", power]["value"][-1]) < 3
+
+
+def test_averaged_double_q_learning_has_q_learnings_error():
+    example = script("step_size")
+    # Starting at Q* skips the transient, of which the theorem says nothing.
+    figure = example.draw(example.simulate(n_runs=100, n_steps=8000, initial_q=WengGrid().optimal_q()))
+    single, one, average = (
+        drawn(figure, 0, label)[8:].mean()
+        for label in (
+            "Q-learning",
+            "Double, twice the step size: one estimator",
+            "Double, twice the step size: average of both",
+        )
+    )
+    assert average == pytest.approx(single, rel=0.2)
+    assert one > 1.3 * single
