@@ -1,1 +1,30 @@
-"""Double learning for Stable-Baselines3."""
+"""Double DQN, Deep Double Q-learning, C51 and Rainbow for Stable-Baselines3."""
+
+from sb3_double.algorithm import ComposedDQN
+from sb3_double.checkpoints import ResumeCallback
+from sb3_double.extractors import GridExtractor
+from sb3_double.masks import RecordActionMasks
+from sb3_double.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_double.presets import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, DuelingDQN, Rainbow
+from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
+from sb3_double.schedules import StepSchedule
+
+__all__ = [
+    "C51",
+    "DHDDQL",
+    "DNDDQL",
+    "ClippedDoubleDQN",
+    "CnnPolicy",
+    "ComposedDQN",
+    "DoubleDQN",
+    "DuelingDQN",
+    "GridExtractor",
+    "MlpPolicy",
+    "MultiInputPolicy",
+    "PrioritizedReplayBuffer",
+    "Rainbow",
+    "RecordActionMasks",
+    "ResumeCallback",
+    "StepSchedule",
+    "TimelineReplayBuffer",
+]

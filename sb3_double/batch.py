@@ -1,0 +1,24 @@
+"""What replay hands to the update."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+
+class Batch(NamedTuple):
+    """M minibatches of B rows: one per estimator, or a single one that all estimators share."""
+
+    observations: Tensor | dict[str, Tensor]
+    """`[M * B, ...]`, one minibatch after the other"""
+    next_observations: Tensor | dict[str, Tensor]
+    """`[M * B, ...]`, at the end of each n-step window"""
+    actions: Tensor
+    """`[M, B]`, counted from 0"""
+    rewards: Tensor
+    """`[M, B]`, discounted and summed over the window"""
+    discounts: Tensor
+    """`[M, B]`: γ to the power of the window's length, or 0 after a termination"""
+    weights: Tensor | None = None
+    """`[M, B]` importance weights"""
+    next_masks: Tensor | None = None
+    """`[M * B, actions]`, true where an action is legal"""

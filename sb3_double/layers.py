@@ -1,0 +1,58 @@
+"""Layers that hold one slice of weights per estimator. Inputs and outputs are `[slices, rows, features]`."""
+
+from collections.abc import Callable
+
+import torch as th
+from torch import Tensor, nn
+
+
+class StackedLinear(nn.Module):
+    """Several linear layers in one batched product, with optional factorised noise (Fortunato et al. 2018).
+
+    :param n_biases: fewer biases than outputs are repeated along the outputs
+    :param sigma: the noise's initial scale σ₀, or None for a plain layer
+    :param noise_start: where this layer's share begins in the network's noise vector
+    """
+
+    def __init__(
+        self, slices: int, n_in: int, n_out: int, n_biases: int, sigma: float | None, noise_start: int
+    ) -> None:
+        super().__init__()
+        self.slices, self.n_in, self.n_out = slices, n_in, n_out
+        self.repeat_bias = n_biases not in (1, n_out)
+        self.noise_start, self.noise_end = noise_start, noise_start + (0 if sigma is None else n_in + n_out)
+        # nn.Linear's distribution. Torch's initialisers would read a wrong fan-in from three axes.
+        bound = n_in**-0.5
+        self.weight = nn.Parameter(th.empty(slices, n_in, n_out).uniform_(-bound, bound))
+        self.bias = nn.Parameter(th.empty(slices, 1, n_biases).uniform_(-bound, bound))
+        if sigma is not None:
+            self.weight_sigma = nn.Parameter(th.full_like(self.weight, sigma * bound))
+            self.bias_sigma = nn.Parameter(th.full_like(self.bias, sigma * bound))
+
+    def forward(self, x: Tensor, noise: Tensor | None = None) -> Tensor:
+        y = self._affine(x, self.weight, self.bias)
+        if noise is None:
+            return y
+        noise_in, noise_out = noise[: self.slices, :, self.noise_start : self.noise_end].split(
+            [self.n_in, self.n_out], -1
+        )
+        # Scaling inputs and outputs equals perturbing the weights, and lets each row have its own noise.
+        return y + self._affine(x * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
+
+    def _affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return th.baddbmm(bias.tile(self.n_out // bias.shape[-1]) if self.repeat_bias else bias, x, weight)
+
+    def extra_repr(self) -> str:
+        return f"{self.slices} x ({self.n_in} -> {self.n_out})"
+
+
+class PerSlice(nn.ModuleList):
+    """An activation with weights of its own, such as PReLU, which estimators must not share by accident."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return th.stack([module(rows) for module, rows in zip(self, x, strict=True)])
+
+
+def stacked_activation(make: Callable[[], nn.Module], slices: int) -> nn.Module:
+    activation = make()
+    return PerSlice(make() for _ in range(slices)) if activation.state_dict() else activation

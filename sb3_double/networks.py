@@ -1,0 +1,87 @@
+"""The estimators' layers after the features extractor."""
+
+from collections.abc import Callable, Sequence
+
+import torch as th
+from torch import Tensor, nn
+
+from sb3_double.layers import StackedLinear, stacked_activation
+
+HiddenLayer = tuple[int, Callable[[], nn.Module]]
+
+
+class Head(nn.Module):
+    """Maps features to `[estimators, batch, actions, atoms]`.
+
+    The first `n_shared` hidden layers serve all estimators. A dueling head doubles the last hidden layer:
+    one half feeds the value and the other the advantages, which makes the paper's two streams.
+    """
+
+    def __init__(
+        self,
+        n_features: int,
+        hidden: Sequence[HiddenLayer],
+        n_actions: int,
+        n_atoms: int,
+        n_estimators: int,
+        n_shared: int,
+        dueling: str | bool,
+        shared_bias: bool,
+        sigma: float | None,
+    ) -> None:
+        super().__init__()
+        self.n_estimators, self.n_shared, self.n_actions, self.n_atoms = n_estimators, n_shared, n_actions, n_atoms
+        self.dueling, self.has_streams = dueling, bool(dueling and hidden)
+        self.noise_size = 0
+
+        def linear(slices: int, n_in: int, n_out: int, n_biases: int) -> StackedLinear:
+            layer = StackedLinear(slices, n_in, n_out, n_biases, sigma, self.noise_size)
+            self.noise_size = layer.noise_end
+            return layer
+
+        self.hidden, self.activations = nn.ModuleList(), nn.ModuleList()
+        for depth, (width, activation) in enumerate(hidden):
+            slices = 1 if depth < n_shared else n_estimators
+            n_out = 2 * width if dueling and depth == len(hidden) - 1 else width
+            self.hidden.append(linear(slices, n_features, n_out, n_out))
+            self.activations.append(stacked_activation(activation, slices))
+            n_features = width
+        n_out = n_actions * n_atoms
+        self.output = linear(n_estimators, n_features, n_out, n_atoms if shared_bias else n_out)
+        if dueling:
+            self.value = linear(n_estimators, n_features, n_atoms, n_atoms)
+
+    def forward(self, x: Tensor, n_minibatches: int, noise: Tensor | None) -> Tensor:
+        """`x` is `[estimators, batch, features]`, or `[1, n_minibatches * batch, features]` while shared."""
+        for depth, (layer, activation) in enumerate(zip(self.hidden, self.activations, strict=True)):
+            if depth == self.n_shared:
+                x = self._branch(x, n_minibatches)
+            x = activation(layer(x, noise))
+        x = self._branch(x, n_minibatches)
+        if x.dtype == th.float32 and not th.is_autocast_enabled(x.device.type):
+            return self._outputs(x, noise)
+        # In bfloat16 a value near 100 would move in steps of 0.5, more than most gaps between actions.
+        with th.autocast(x.device.type, enabled=False):
+            return self._outputs(x.float(), noise)
+
+    def _branch(self, x: Tensor, n_minibatches: int) -> Tensor:
+        """Give each estimator its own minibatch, or all of them the only one."""
+        if x.shape[0] == self.n_estimators:
+            return x
+        return x.expand(self.n_estimators, -1, -1) if n_minibatches == 1 else x.view(n_minibatches, -1, x.shape[-1])
+
+    def _outputs(self, x: Tensor, noise: Tensor | None) -> Tensor:
+        shape = (self.n_estimators, -1, self.n_actions, self.n_atoms)
+        if not self.dueling:
+            return self.output(x, noise).view(shape)
+        value_stream, advantage_stream = x.chunk(2, -1) if self.has_streams else (x, x)
+        advantages = self.output(advantage_stream, noise).view(shape)
+        baseline = advantages.amax(2, keepdim=True) if self.dueling == "max" else advantages.mean(2, keepdim=True)
+        return advantages + (self.value(value_stream, noise).unsqueeze(2) - baseline)
+
+    @th.no_grad()
+    def copy_first_estimator(self) -> None:
+        for module in self.modules():
+            if isinstance(module, StackedLinear):
+                for stacked in module.parameters():
+                    stacked[1:] = stacked[0]

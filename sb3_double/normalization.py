@@ -1,0 +1,50 @@
+"""`VecNormalize` in training: the buffer keeps raw values, which are normalised afresh when sampled."""
+
+from typing import Any
+
+from gymnasium import spaces
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+
+def require_outermost(normalizer: VecNormalize, env: VecEnv) -> None:
+    """Its statistics must fit the observations that the agent stores."""
+    if not normalizer.norm_obs:
+        return
+    inner, outer = normalizer.observation_space, env.observation_space
+    pairs = [(inner, outer)]
+    if isinstance(inner, spaces.Dict) and isinstance(outer, spaces.Dict):
+        pairs = [(inner[key], outer[key]) for key in normalizer.norm_obs_keys or ()]
+    for normalized, seen in pairs:
+        if normalized.shape != seen.shape:
+            raise ValueError(
+                f"VecNormalize sees observations of shape {normalized.shape}, but the agent gets {seen.shape}. "
+                "Apply VecNormalize last, after VecFrameStack and VecTransposeImage, or pass norm_obs=False."
+            )
+
+
+def raw_observation(normalizer: VecNormalize | None, obs: Any) -> Any:
+    """The latest observation without normalisation, but with the work of any wrapper outside it."""
+    if normalizer is None or not normalizer.norm_obs:
+        return obs
+    original = normalizer.get_original_obs()
+    return obs | {key: original[key] for key in normalizer.norm_obs_keys or ()} if isinstance(obs, dict) else original
+
+
+def _trackers(normalizer: VecNormalize) -> dict[str, RunningMeanStd]:
+    observations = vars(normalizer).get("obs_rms", {})
+    by_key = observations if isinstance(observations, dict) else {"": observations}
+    return {"returns": normalizer.ret_rms} | {f"observations/{key}": tracker for key, tracker in by_key.items()}
+
+
+def get_statistics(normalizer: VecNormalize) -> dict[str, tuple[Any, Any, float]]:
+    """No copy is needed: SB3 replaces these arrays and never writes into them."""
+    return {name: (tracker.mean, tracker.var, tracker.count) for name, tracker in _trackers(normalizer).items()}
+
+
+def set_statistics(normalizer: VecNormalize, statistics: dict[str, tuple[Any, Any, float]]) -> None:
+    trackers = _trackers(normalizer)
+    if trackers.keys() != statistics.keys():
+        raise ValueError(f"VecNormalize tracks {list(trackers)}, but the saved statistics are of {list(statistics)}.")
+    for name, tracker in trackers.items():
+        tracker.mean, tracker.var, tracker.count = statistics[name]

@@ -1,0 +1,104 @@
+"""The policies: an online network, its target copy and the optimizer."""
+
+import copy
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import ConstantSchedule, polyak_update
+from stable_baselines3.dqn.policies import DQNPolicy
+from torch import nn
+
+from sb3_double.extractors import default_convolutions
+from sb3_double.q_network import QNetwork
+from sb3_double.saving.modules import StorablePolicy
+
+
+class MlpPolicy(StorablePolicy, DQNPolicy):
+    """Takes the arguments of SB3's `DQNPolicy`, and the agent's options that shape the network."""
+
+    _file_kind = "policy"
+    q_net: QNetwork  # type: ignore[assignment]
+    q_net_target: QNetwork  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Discrete,
+        lr_schedule: Schedule,
+        net_arch: list[int] | None = None,
+        activation_fn: type[nn.Module] = nn.ReLU,
+        features_extractor_class: type[BaseFeaturesExtractor] | None = None,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
+        optimizer_kwargs: dict[str, Any] | None = None,
+        **architecture: Any,
+    ) -> None:
+        self._architecture = {"net_arch": net_arch, **architecture}
+        super().__init__(
+            observation_space,
+            action_space,
+            lr_schedule,
+            net_arch,
+            activation_fn,
+            features_extractor_class or self._default_extractor(observation_space, normalize_images),
+            dict(features_extractor_kwargs or {}),
+            normalize_images,
+            optimizer_class,
+            optimizer_kwargs,
+        )
+
+    @staticmethod
+    def _default_extractor(space: spaces.Space, normalize_images: bool) -> type[BaseFeaturesExtractor]:
+        return FlattenExtractor
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        self.q_net = self.make_q_net()
+        self.net_arch = self.q_net.net_arch
+        self.q_net_target = copy.deepcopy(self.q_net).eval()
+        kwargs = {"lr": lr_schedule(1), **self.optimizer_kwargs}
+        if self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and "foreach" not in kwargs:
+            kwargs.setdefault("fused", True)
+        self.optimizer = self.optimizer_class(self.q_net.parameters(), **kwargs)
+
+    def make_q_net(self) -> QNetwork:  # type: ignore[override]
+        return QNetwork(
+            self.observation_space,
+            self.action_space,  # type: ignore[arg-type]
+            activation_fn=self.activation_fn,
+            features_extractor_class=self.features_extractor_class,
+            features_extractor_kwargs=self.features_extractor_kwargs,
+            normalize_images=self.normalize_images,
+            **self._architecture,
+        )
+
+    def train(self, mode: bool = True) -> "MlpPolicy":
+        super().train(mode)
+        self.q_net_target.eval()
+        return self
+
+    @th.no_grad()
+    def update_target(self, tau: float) -> None:
+        polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), tau)
+        for online, target in zip(self.q_net.buffers(), self.q_net_target.buffers(), strict=True):
+            target.copy_(online)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return super()._get_constructor_parameters() | self._architecture | {"lr_schedule": ConstantSchedule(0.0)}
+
+
+class CnnPolicy(MlpPolicy):
+    """The Nature network for images, and `GridExtractor` for small images and other grids."""
+
+    _default_extractor = staticmethod(default_convolutions)
+
+
+class MultiInputPolicy(MlpPolicy):
+    """For Dict observations."""
+
+    @staticmethod
+    def _default_extractor(space: spaces.Space, normalize_images: bool) -> type[BaseFeaturesExtractor]:
+        return CombinedExtractor

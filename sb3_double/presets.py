@@ -1,0 +1,94 @@
+"""The named agents. Each is `ComposedDQN` with other defaults, and takes all of its arguments."""
+
+from typing import Any, ClassVar
+
+from sb3_double.algorithm import ComposedDQN
+
+Defaults = dict[str, Any]
+
+_ADAM_ON_ATARI: Defaults = {"optimizer": "adam", "learning_rate": 6.25e-5, "optimizer_kwargs": {"eps": 1.5e-4}}
+# Unconfirmed: these have not been checked against the DDQL paper's text.
+_DDQL_ON_ATARI: Defaults = _ADAM_ON_ATARI | {"train_freq": 8, "target_update_interval": 60_000}
+
+
+class DoubleDQN(ComposedDQN):
+    """Double DQN (van Hasselt, Guez and Silver 2016): the online network picks the action, its target values it."""
+
+    preset: ClassVar[Defaults] = {"selector": "online"}
+
+
+class DuelingDQN(ComposedDQN):
+    """Double DQN with separate streams for the state's value and the actions' advantages (Wang et al. 2016)."""
+
+    preset: ClassVar[Defaults] = {"selector": "online", "dueling": "mean"}
+
+
+class DNDDQL(ComposedDQN):
+    """Deep Double Q-learning with two networks (Nagarajan, White and Machado 2025).
+
+    Each learns from its own minibatch. Its target copy picks the next action, and the other's values it.
+    """
+
+    preset: ClassVar[Defaults] = {"n_estimators": 2, "identical_init": True}
+    preset_on_images = _DDQL_ON_ATARI
+
+
+class DHDDQL(ComposedDQN):
+    """Deep Double Q-learning with two heads on shared hidden layers (Nagarajan, White and Machado 2025)."""
+
+    preset: ClassVar[Defaults] = {"n_estimators": 2, "identical_init": True, "shared_layers": "all"}
+    preset_on_images = _DDQL_ON_ATARI
+
+
+class ClippedDoubleDQN(ComposedDQN):
+    """Clipped double Q-learning: two networks learn from one minibatch towards the lower of their maxima."""
+
+    preset: ClassVar[Defaults] = {"n_estimators": 2, "shared_batch": True, "target_rule": "min_of_max"}
+
+
+class C51(ComposedDQN):
+    """Categorical DQN (Bellemare, Dabney and Munos 2017): learns the return's distribution on 51 atoms."""
+
+    preset: ClassVar[Defaults] = {"n_atoms": 51}
+    preset_on_images: ClassVar[Defaults] = {
+        "optimizer": "adam",
+        "optimizer_kwargs": {"eps": 0.01 / 32},
+        "exploration_final_eps": 0.01,
+    }
+
+
+class Rainbow(ComposedDQN):
+    """Rainbow (Hessel et al. 2018).
+
+    Its six parts switch off with `selector="target"`, `dueling=False`, `prioritized=False`, `n_steps=1`,
+    `n_atoms=None` and `noisy=False`.
+    """
+
+    preset: ClassVar[Defaults] = {
+        "selector": "online",
+        "dueling": "mean",
+        "prioritized": "proportional",
+        "priority_alpha": 0.5,
+        "n_steps": 3,
+        "n_atoms": 51,
+        "noisy": True,
+    }
+    preset_on_images: ClassVar[Defaults] = _ADAM_ON_ATARI | {
+        "learning_starts": 20_000,
+        "target_update_interval": 8_000,
+        "exploration_steps": 62_500,
+        "exploration_final_eps": 0.01,
+    }
+
+
+AGENTS: dict[str, type[ComposedDQN]] = {
+    "composed_dqn": ComposedDQN,
+    "double_dqn": DoubleDQN,
+    "dueling_dqn": DuelingDQN,
+    "dn_ddql": DNDDQL,
+    "dh_ddql": DHDDQL,
+    "clipped_double_dqn": ClippedDoubleDQN,
+    "c51": C51,
+    "rainbow": Rainbow,
+}
+"""The agents under their names in RL Zoo."""

@@ -1,0 +1,180 @@
+"""All estimators as one SB3 Q-network: preprocessing, extractors, head and return representation."""
+
+import copy
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space, preprocess_obs
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import Tensor, nn
+
+from sb3_double.extractors import GridExtractor, NatureConvolutions, scaled_channels_last
+from sb3_double.networks import Head, HiddenLayer
+from sb3_double.returns import Categorical, Quantile, Returns, Scalar
+from sb3_double.saving.modules import StorablePolicy
+
+_OWN_CONVOLUTIONS = (NatureConvolutions, GridExtractor)
+_WITHOUT_MODES = (*_OWN_CONVOLUTIONS, FlattenExtractor, CombinedExtractor, nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU)
+
+
+class QNetwork(StorablePolicy):
+    """`q_net(obs)` is `[batch, actions]` as in SB3: the estimators' mean. `outputs` keeps every axis.
+
+    The arguments are those of SB3's `DQNPolicy` and the agent's options of the same names.
+    """
+
+    _file_kind = "Q-network"
+    action_space: spaces.Discrete
+
+    def __init__(
+        self,
+        observation_space: spaces.Space,
+        action_space: spaces.Discrete,
+        net_arch: list[int] | None = None,
+        activation_fn: type[nn.Module] = nn.ReLU,
+        features_extractor_class: type[BaseFeaturesExtractor] = FlattenExtractor,
+        features_extractor_kwargs: dict[str, Any] | None = None,
+        normalize_images: bool = True,
+        *,
+        n_estimators: int = 1,
+        shared_layers: int | str = 0,
+        identical_init: bool = False,
+        dueling: str | bool = False,
+        shared_bias: bool = False,
+        noisy_sigma: float | None = None,
+        n_atoms: int | None = None,
+        n_quantiles: int | None = None,
+        loss: str | None = None,
+    ) -> None:
+        arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
+        super().__init__(
+            observation_space,
+            action_space,
+            features_extractor_class,
+            dict(features_extractor_kwargs or {}),
+            normalize_images=normalize_images,
+        )
+        self._arguments = arguments
+        self.n_estimators = n_estimators
+        self.returns: Returns = (
+            Categorical(n_atoms) if n_atoms else Quantile(n_quantiles) if n_quantiles else Scalar(loss == "huber")
+        )
+        extractor = self.features_extractor = self.make_features_extractor()
+        self._extractor_learns = any(True for _ in extractor.parameters())
+        self.other_extractors = nn.ModuleList(
+            copy.deepcopy(extractor) if identical_init else self.make_features_extractor()
+            for _ in range(n_estimators - 1 if extractor.state_dict() and not shared_layers else 0)
+        )
+
+        hidden: list[HiddenLayer] = []
+        if isinstance(extractor, _OWN_CONVOLUTIONS):
+            hidden.append((extractor.dense_width, nn.ReLU))
+        self.net_arch = net_arch if net_arch is not None else [] if hidden else [64, 64]
+        hidden += [(width, activation_fn) for width in self.net_arch]
+        self.head = Head(
+            extractor.features_dim,
+            hidden,
+            int(action_space.n),
+            self.returns.size,
+            n_estimators,
+            self._count_shared(shared_layers, len(hidden)),
+            dueling,
+            shared_bias,
+            noisy_sigma,
+        )
+        if identical_init:
+            self.head.copy_first_estimator()
+
+        self.has_modes = type(extractor) not in _WITHOUT_MODES or (
+            bool(self.net_arch) and activation_fn not in _WITHOUT_MODES
+        )
+        """Whether training mode can matter. Switching costs as much as a small forward pass."""
+        self._is_image = normalize_images and is_image_space(observation_space)
+        self._is_plain_box = isinstance(observation_space, spaces.Box) and not self._is_image
+
+    def make_features_extractor(self) -> BaseFeaturesExtractor:
+        if self.features_extractor_class is NatureCNN:
+            return NatureConvolutions(self.observation_space, **self.features_extractor_kwargs)  # type: ignore[arg-type]
+        return super().make_features_extractor()
+
+    def _count_shared(self, shared_layers: int | str, n_hidden: int) -> int:
+        count = {"extractor": 0, "all": n_hidden}[shared_layers] if isinstance(shared_layers, str) else shared_layers
+        if count > n_hidden:
+            raise ValueError(f"shared_layers={shared_layers}, but the network has only {n_hidden} hidden layers.")
+        if shared_layers and not count and not self._extractor_learns:
+            raise ValueError(
+                f"shared_layers={shared_layers!r} would share no weights in this network. Share a hidden layer, "
+                "or pass shared_layers=0 for separate networks."
+            )
+        return count
+
+    def outputs(self, obs: PyTorchObs, n_minibatches: int = 1, noise: Tensor | None = None) -> Tensor:
+        """`[estimators, batch, actions, atoms]`.
+
+        :param obs: rows that all estimators see, or one minibatch per estimator, laid end to end
+        :param noise: `[estimators, 1 or batch, head.noise_size]`; None uses the mean weights
+        """
+        head, features = self.head, self._features(self._preprocess(obs), n_minibatches)
+        if head.dueling and features.requires_grad:
+            # Both streams send a gradient back, so Wang et al. scale it by 1/√2. The value is unchanged.
+            features = features.detach() + (features - features.detach()) * 0.5**0.5
+        return head(features, n_minibatches, noise)
+
+    def _preprocess(self, obs: Any) -> PyTorchObs:
+        if self._is_plain_box:
+            return obs.float()
+        # A user's extractor may call `view`, which needs the usual memory order.
+        if self._is_image and isinstance(self.features_extractor, _OWN_CONVOLUTIONS):
+            return scaled_channels_last(obs)
+        return preprocess_obs(_from_zero(obs, self.observation_space), self.observation_space, self.normalize_images)
+
+    def _features(self, obs: PyTorchObs, n_minibatches: int) -> Tensor:
+        first, others = self.features_extractor, self.other_extractors
+        if others:
+            inputs = _split(obs, n_minibatches) if n_minibatches > 1 else [obs] * self.n_estimators
+            return th.stack([extractor(rows) for extractor, rows in zip([first, *others], inputs, strict=True)])
+        if n_minibatches > 1 and self.has_modes:
+            # Batch statistics would carry one estimator's minibatch into the other's gradient.
+            return th.cat([first(rows) for rows in _split(obs, n_minibatches)]).unsqueeze(0)
+        return first(obs).unsqueeze(0)
+
+    def values(self, obs: PyTorchObs, noise: Tensor | None = None) -> Tensor:
+        """Expected returns, `[estimators, batch, actions]`."""
+        return self.returns.mean(self.outputs(obs, 1, noise))
+
+    def forward(self, obs: PyTorchObs) -> Tensor:
+        return self.values(obs).mean(0)
+
+    def draw_noise(self, rng: np.random.Generator, rows: int = 1) -> Tensor | None:
+        if not self.head.noise_size:
+            return None
+        normal = rng.standard_normal((self.n_estimators, rows, self.head.noise_size), dtype=np.float32)
+        return th.from_numpy(np.copysign(np.sqrt(np.abs(normal)), normal)).to(self.device, non_blocking=True)
+
+    def set_training_mode(self, mode: bool) -> None:
+        if self.has_modes:
+            self.train(mode)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
+        return self(observation).argmax(1) + int(self.action_space.start)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        return dict(self._arguments)
+
+
+def _split(obs: PyTorchObs, parts: int) -> list[Any]:
+    if isinstance(obs, dict):
+        return [{key: rows.chunk(parts)[part] for key, rows in obs.items()} for part in range(parts)]
+    return list(obs.chunk(parts))
+
+
+def _from_zero(obs: Any, space: spaces.Space) -> Any:
+    """SB3's one-hot encoding ignores where a discrete space starts."""
+    if isinstance(space, spaces.Dict):
+        return {key: _from_zero(rows, space[key]) for key, rows in obs.items()}
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(space.start):
+        return obs - th.as_tensor(space.start, device=obs.device)
+    return obs

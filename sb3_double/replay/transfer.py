@@ -1,0 +1,26 @@
+"""Moves a batch from NumPy to the device."""
+
+import numpy as np
+import torch as th
+
+_ALIGNMENT = 16
+
+
+def to_device(arrays: list[np.ndarray], device: th.device) -> list[th.Tensor]:
+    """Images stay bytes on the way. The CPU needs no copy, and any other device gets one transfer."""
+    tensors = [th.from_numpy(array) for array in arrays]
+    return tensors if device.type == "cpu" else in_one_transfer(tensors, device)
+
+
+def in_one_transfer(tensors: list[th.Tensor], device: th.device) -> list[th.Tensor]:
+    sizes = [-(-tensor.nbytes // _ALIGNMENT) * _ALIGNMENT for tensor in tensors]
+
+    def views(packed: th.Tensor) -> list[th.Tensor]:
+        parts = zip(packed.split(sizes), tensors, strict=True)
+        return [part[: like.nbytes].view(like.dtype).view(like.shape) for part, like in parts]
+
+    is_cuda = device.type == "cuda"
+    staging = th.empty(sum(sizes), dtype=th.uint8, pin_memory=is_cuda)
+    for view, tensor in zip(views(staging), tensors, strict=True):
+        view.copy_(tensor)
+    return views(staging.to(device, non_blocking=is_cuda))
