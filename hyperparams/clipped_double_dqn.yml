@@ -1,0 +1,91 @@
+# RL Zoo settings for ClippedDoubleDQN. What a block leaves out takes the agent's default (docs/agents.md).
+
+# The agent's own defaults. The policy follows from the kind of observation.
+default:
+  n_timesteps: 100_000
+
+# The agent's defaults, with 5-step returns and a rate that falls to 0. Untuned.
+CartPole-v1:
+  n_timesteps: 50_000
+  policy: MlpPolicy
+  learning_rate: lin_2e-3
+  n_steps: 5
+
+# The Zoo's tuned DQN. Not tuned for this agent.
+Acrobot-v1: &acrobot
+  n_timesteps: 100_000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [256, 256]}
+  learning_rate: 6.3e-4
+  batch_size: 128
+  buffer_size: 50_000
+  learning_starts: 0
+  target_update_interval: 250
+  train_freq: 4
+  gradient_steps: -1
+  exploration_fraction: 0.12
+  exploration_final_eps: 0.1
+
+# The Zoo's tuned DQN, which has Acrobot's values here. Not tuned for this agent. Needs the box2d extra.
+LunarLander-v3:
+  <<: *acrobot
+
+# The Zoo's tuned DQN. Not tuned for this agent.
+MountainCar-v0:
+  n_timesteps: 120_000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [256, 256]}
+  learning_rate: 4.0e-3
+  batch_size: 128
+  buffer_size: 10_000
+  learning_starts: 1_000
+  gamma: 0.98
+  target_update_interval: 600
+  train_freq: 16
+  gradient_steps: 8
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.07
+
+# Every MinAtar game; needs the minatar extra. Young and Tian's DQN, but with Adam and an update per 4 steps.
+minatar:
+  n_timesteps: 1_000_000
+  policy: CnnPolicy
+  env_kwargs:
+    max_episode_steps: 10_000 # the games have no limit, and a greedy evaluation might never end
+  learning_rate: 2.5e-4
+  batch_size: 32
+  buffer_size: 100_000
+  learning_starts: 5_000
+  target_update_interval: 1_000
+  train_freq: 4
+  exploration_fraction: 0.1
+  exploration_final_eps: 0.1
+
+# Every Atari game, under v4 and v5 ids. Values: DQN's (Mnih et al. 2015).
+atari:
+  n_timesteps: 50_000_000
+  policy: CnnPolicy
+  env_kwargs:
+    frameskip: 1 # the wrapper skips
+    repeat_action_probability: null # sticky actions: the id's own, 0 for v4 and 0.25 for v5
+    full_action_space: false
+    max_num_frames_per_episode: 108_000
+  env_wrapper:
+    - sb3_double.atari.AtariWrapper:
+        frame_skip: 4
+        noop_max: 30
+        terminal_on_life_loss: true
+        clip_reward: true
+  frame_stack: 4
+  buffer_size: 1_000_000
+  batch_size: 32
+  learning_starts: 50_000
+  train_freq: 4
+  target_update_interval: 10_000
+  optimizer: rmsprop
+  learning_rate: 2.5e-4
+  optimizer_kwargs: {alpha: 0.95, centered: true, eps: 3.125e-3}
+  loss: huber
+  exploration_fraction: 0.02 # a million steps
+  exploration_final_eps: 0.1
+  evaluation_eps: 0.05

@@ -1,0 +1,92 @@
+# RL Zoo settings for Rainbow. What a block leaves out takes the agent's default (docs/agents.md).
+
+# The agent's own defaults. The policy follows from the kind of observation.
+default:
+  n_timesteps: 100_000
+
+# The agent's defaults, with 3-step returns and a rate that falls to 0. Untuned. The atoms span the task's returns.
+CartPole-v1:
+  n_timesteps: 50_000
+  policy: MlpPolicy
+  learning_rate: lin_2e-3
+  n_steps: 3
+  v_min: 0
+  v_max: 100
+
+# The Zoo's tuned DQN. Not tuned for this agent. The atoms span the task's returns.
+Acrobot-v1: &acrobot
+  n_timesteps: 100_000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [256, 256]}
+  learning_rate: 6.3e-4
+  batch_size: 128
+  buffer_size: 50_000
+  learning_starts: 0
+  target_update_interval: 250
+  train_freq: 4
+  gradient_steps: -1
+  v_min: -100
+  v_max: 0
+
+# The Zoo's tuned DQN, which has Acrobot's values here. Not tuned for this agent. Needs the box2d extra.
+LunarLander-v3:
+  <<: *acrobot
+  v_min: -250
+  v_max: 250
+
+# The Zoo's tuned DQN. Not tuned for this agent. The atoms span the task's returns.
+MountainCar-v0:
+  n_timesteps: 120_000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [256, 256]}
+  learning_rate: 4.0e-3
+  batch_size: 128
+  buffer_size: 10_000
+  learning_starts: 1_000
+  gamma: 0.98
+  target_update_interval: 600
+  train_freq: 16
+  gradient_steps: 8
+  v_min: -50
+  v_max: 0
+
+# Every MinAtar game; needs the minatar extra. Young and Tian's DQN, but with Adam and an update per 4 steps.
+minatar:
+  n_timesteps: 1_000_000
+  policy: CnnPolicy
+  env_kwargs:
+    max_episode_steps: 10_000 # the games have no limit, and a greedy evaluation might never end
+  learning_rate: 2.5e-4
+  batch_size: 32
+  buffer_size: 100_000
+  learning_starts: 5_000
+  target_update_interval: 1_000
+  train_freq: 4
+
+# Every Atari game, under v4 and v5 ids. Values: Hessel et al. 2018.
+atari:
+  n_timesteps: 50_000_000
+  policy: CnnPolicy
+  env_kwargs:
+    frameskip: 1 # the wrapper skips
+    repeat_action_probability: null # sticky actions: the id's own, 0 for v4 and 0.25 for v5
+    full_action_space: false
+    max_num_frames_per_episode: 108_000
+  env_wrapper:
+    - sb3_double.atari.AtariWrapper:
+        frame_skip: 4
+        noop_max: 30
+        terminal_on_life_loss: true
+        clip_reward: true
+  frame_stack: 4
+  buffer_size: 1_000_000
+  batch_size: 32
+  learning_starts: 20_000
+  train_freq: 4
+  target_update_interval: 8_000
+  optimizer: adam
+  learning_rate: 6.25e-5
+  optimizer_kwargs: {eps: 1.5e-4}
+  evaluation_eps: 0.001
+  v_min: -10
+  v_max: 10

@@ -1,0 +1,48 @@
+"""Makes the agents available in RL Zoo. Importing `rl_zoo3` calls `register` by itself."""
+
+from importlib.util import find_spec
+from typing import Any
+
+import gymnasium as gym
+
+from sb3_double.presets import AGENTS
+from sb3_double.zoo.search import sampler_for
+
+_MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
+
+
+def register() -> None:
+    """Add the agents, their hyperparameter files and their search spaces to the Zoo. Calling it again is harmless."""
+    # Not at the top: the Zoo's import is what brings us here.
+    from rl_zoo3.exp_manager import ExperimentManager
+    from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+    from rl_zoo3.utils import ALGOS
+
+    for name, agent in AGENTS.items():
+        ALGOS[name] = agent
+        HYPERPARAMS_SAMPLER[name] = sampler_for(agent)
+        HYPERPARAMS_CONVERTER[name] = dict  # a trial's parameters are already the agent's arguments
+    ExperimentManager.__new__ = _manager_for  # type: ignore[assignment]
+    _register_minatar()
+
+
+def _manager_for(cls: type, args: object = None, algo: str | None = None, *rest: Any, **named: Any) -> Any:
+    """Our agents get our subclass. The Zoo's own algorithms, and other people's subclasses, run untouched."""
+    from rl_zoo3.exp_manager import ExperimentManager
+
+    from sb3_double.zoo.manager import Manager
+
+    return object.__new__(Manager if cls is ExperimentManager and algo in AGENTS else cls)
+
+
+def _register_minatar() -> None:
+    """Under the ids of MinAtar's own `register_envs`, which would import its plotting libraries in every run."""
+    if find_spec("minatar") is None:
+        return
+    for game in _MINATAR_GAMES:
+        for version in (0, 1):
+            env_id = f"MinAtar/{game.title().replace('_', '')}-v{version}"
+            if env_id not in gym.registry:
+                gym.register(
+                    env_id, "minatar.gym:BaseEnv", kwargs={"game": game, "use_minimal_action_set": version == 1}
+                )

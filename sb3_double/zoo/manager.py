@@ -1,0 +1,200 @@
+"""The Zoo's `ExperimentManager` for our agents: it finds our files, and mends the Zoo's faults on their way."""
+
+import os
+import shutil
+from collections import OrderedDict
+from pathlib import Path
+from pprint import pprint
+from typing import Any
+
+import gymnasium as gym
+import optuna
+import yaml
+from filelock import FileLock
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.utils import ALGOS, get_latest_run_id
+from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_double.algorithm import ComposedDQN
+from sb3_double.checkpoints import ResumeCallback
+from sb3_double.return_range import ReturnRangeError
+from sb3_double.saving.archive import reading
+from sb3_double.values import read_values, whole
+
+_PACKAGE = Path(__file__).parents[1]
+# The files are inside the package in a wheel, and beside it in a checkout.
+HYPERPARAMS = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent / "hyperparams"
+
+_ATARI_SETTINGS = ("frameskip", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+
+
+class Manager(ExperimentManager):
+    def __init__(self, *args: Any, config: str | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, config=config, **kwargs)
+        self.config = config or str(HYPERPARAMS / f"{self.algo}.yml")
+        self._has_step_count = self.n_timesteps > 0
+        self._is_checkpoint = False
+
+    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        if not self.config.endswith((".yml", ".yaml")):
+            hyperparams = self._block_from_python()
+        else:
+            print(f"Loading hyperparameters from: {self.config}")
+            hyperparams = self._block(yaml.safe_load(Path(self.config).read_bytes()))
+        if self.storage and self.study_name and self.trial_id is not None:
+            hyperparams = _overridden(hyperparams, self.load_trial(self.storage, self.study_name, self.trial_id))
+        hyperparams = _overridden(hyperparams, self.custom_hyperparams or {})
+        self._settle_env_kwargs(hyperparams)
+        for name in hyperparams.keys() & {"n_timesteps", "n_envs", "frame_stack"}:
+            hyperparams[name] = whole(1)(name, hyperparams[name])
+        if isinstance(rate := hyperparams.get("learning_rate"), str) and not rate.startswith("lin_"):
+            hyperparams |= read_values({"learning_rate": rate})  # YAML reads 1e-3 as text
+        saved = OrderedDict(sorted(hyperparams.items()))
+        print("Hyperparameters (a search overrides those that it tunes):")
+        pprint(dict(saved))
+        return hyperparams, saved
+
+    def _block_from_python(self) -> dict[str, Any]:
+        env_kwargs, self.env_kwargs = self.env_kwargs, {}  # the Zoo would let these replace the block's
+        hyperparams, _ = super().read_hyperparameters()
+        self.env_kwargs = env_kwargs
+        return hyperparams
+
+    def _block(self, blocks: dict[str, Any]) -> dict[str, Any]:
+        env_id = self.env_name.gym_id
+        family = "atari" if self._is_atari else "minatar" if "minatar" in self.entry_point(env_id) else "default"
+        for name in (env_id, family, *(() if self._is_atari else ("default",))):
+            if name in (blocks or {}):
+                block = dict(blocks[name])
+                if name == "default" and "policy" not in block:
+                    block["policy"] = self._policy_for_observations(block.get("env_kwargs") or {})
+                return block
+        raise ValueError(f"{self.config} has no block for {env_id}, and none named {family!r}.")
+
+    def _policy_for_observations(self, env_kwargs: dict[str, Any]) -> str:
+        with gym.make(self.env_name.gym_id, **env_kwargs | self.env_kwargs) as env:
+            space = env.observation_space
+        if isinstance(space, gym.spaces.Dict):
+            return "MultiInputPolicy"
+        return "CnnPolicy" if len(space.shape or ()) == 3 else "MlpPolicy"
+
+    def _settle_env_kwargs(self, hyperparams: dict[str, Any]) -> None:
+        """The command line adds to the file's, and training, evaluation and `enjoy` all get the result."""
+        env_kwargs = (hyperparams.get("env_kwargs") or {}) | self.env_kwargs
+        if self._is_atari:
+            registered = gym.spec(self.env_name.gym_id).kwargs
+            env_kwargs |= {name: registered[name] for name in _ATARI_SETTINGS if env_kwargs.get(name) is None}
+        if env_kwargs:
+            hyperparams["env_kwargs"] = env_kwargs
+        if getattr(self.args, "env_kwargs", None):
+            self.args.env_kwargs = dict(env_kwargs)  # `enjoy` prefers these to the saved block's
+        self.eval_env_kwargs = env_kwargs | (self._eval_env_kwargs_args or {})
+
+    def create_log_folder(self) -> None:
+        """Claim a folder of our own, even if another run starts at the same moment."""
+        Path(self.log_path).mkdir(parents=True, exist_ok=True)
+        while True:
+            try:
+                Path(self.save_path).mkdir()
+                break
+            except FileExistsError:
+                run_id = get_latest_run_id(self.log_path, self.env_name) + 1
+                self.save_path = str(Path(self.log_path) / f"{self.env_name}_{run_id}")
+        self.params_path = f"{self.save_path}/{self.env_name}"
+        super().create_log_folder()
+
+    def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
+        result = super().setup_experiment()
+        if result is None:
+            shutil.rmtree(self.save_path)  # a search saves no model, and `enjoy` would pick this folder
+            return None
+        for index, callback in enumerate(self.callbacks):
+            if isinstance(callback, ResumeCallback):
+                callback.path = Path(self.save_path) / callback.path
+            if type(callback) is EvalCallback and self._hyperparams.get("action_masking"):
+                self.callbacks[index] = MaskableEvalCallback(
+                    callback.eval_env,
+                    callback_on_new_best=callback.callback_on_new_best,
+                    best_model_save_path=self.save_path,
+                    n_eval_episodes=self.n_eval_episodes,
+                    log_path=self.save_path,
+                    eval_freq=self.eval_freq,
+                    deterministic=self.deterministic_eval,
+                )
+        return result
+
+    def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
+        with reading(self.trained_agent, "", ("model", "checkpoint")) as archive:
+            self._is_checkpoint, stored = archive.kind == "checkpoint", archive.values("data")["settings"]
+        # Passing an unchanged exploration setting again would start a new ε schedule.
+        changes = {
+            name: value
+            for name, value in read_values(
+                {name: value for name, value in hyperparams.items() if name != "policy"}
+            ).items()
+            if not (name.startswith("exploration_") and value == stored[name])
+        }
+        if not self._is_checkpoint:
+            return super()._load_pretrained_agent(changes | {"policy": None}, env)
+        changes.pop("policy_kwargs", None)
+        agent: Any = ALGOS[self.algo]
+        model = agent.load_checkpoint(
+            self.trained_agent, env, self.device, tensorboard_log=self.tensorboard_log, verbose=self.verbose, **changes
+        )
+        if model.remaining_timesteps and not self._has_step_count:
+            self.n_timesteps = model.remaining_timesteps
+        return model
+
+    def learn(self, model: BaseAlgorithm) -> None:
+        if self.continue_training:
+            super().learn(_Continuing(model))  # type: ignore[arg-type]
+        else:
+            super().learn(model)
+
+    def objective(self, trial: optuna.Trial) -> float:
+        """Only settings that diverge or overflow are pruned. The Zoo would hide any other error as a pruning too."""
+        try:
+            return super().objective(trial)
+        except FloatingPointError as error:
+            raise optuna.TrialPruned(str(error)) from error
+        except optuna.TrialPruned as pruned:
+            if pruned.__cause__ is None or isinstance(pruned.__cause__, ReturnRangeError):
+                raise
+            raise pruned.__cause__ from None
+
+    def _create_sampler(self, sampler_method: str) -> optuna.samplers.BaseSampler:
+        sampler = super()._create_sampler(sampler_method)
+        if self.storage is not None:
+            sampler.reseed_rng()  # workers that share a study and a seed would all try the same trials
+        return sampler
+
+    def hyperparameters_optimization(self) -> None:
+        if self._hyperparams.get("action_masking"):
+            raise ValueError("The Zoo's search evaluates without action masks, so it cannot tune action_masking=True.")
+        if self._hyperparams.pop("exploration_steps", None):
+            raise ValueError("The search tunes exploration_fraction, so remove exploration_steps from the block.")
+        if self.storage is not None and self.storage.startswith("sqlite:///"):
+            # Two workers would both create the tables of a new file.
+            with FileLock(self.storage.removeprefix("sqlite:///").partition("?")[0] + os.extsep + "lock"):
+                optuna.storages.RDBStorage(self.storage)
+        super().hyperparameters_optimization()
+
+
+class _Continuing:
+    """The Zoo calls `learn` with no way to keep the step count, which restarts ε and the warm-up."""
+
+    def __init__(self, model: Any) -> None:
+        self._model: ComposedDQN = model
+        self.env = model.env
+
+    def learn(self, total_timesteps: int, **kwargs: Any) -> None:
+        self._model.learn(total_timesteps, reset_num_timesteps=False, **kwargs)
+
+
+def _overridden(block: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    horizons = {"exploration_steps", "exploration_fraction"}
+    replaced = horizons if overrides.keys() & horizons else set()
+    return {name: value for name, value in block.items() if name not in replaced} | overrides

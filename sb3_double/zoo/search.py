@@ -1,0 +1,38 @@
+"""Optuna search spaces.
+
+Each parameter is an argument of the agent under its own name, and a number, so that what the Zoo prints for a trial
+can go straight into a YAML block or after `--hyperparams`. Ranges are wide enough for small tasks and for Atari.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from sb3_double.algorithm import ComposedDQN
+
+if TYPE_CHECKING:
+    from optuna import Trial
+
+
+def sample(trial: "Trial", agent: type[ComposedDQN], can_use_windows: bool = True) -> dict[str, Any]:
+    trial.suggest_float("learning_rate", 3e-5, 5e-3, log=True)
+    trial.suggest_categorical("batch_size", [32, 64, 128])
+    trial.suggest_categorical("gamma", [0.95, 0.98, 0.99, 0.995])
+    trial.suggest_categorical("train_freq", [2, 4, 8, 16])
+    trial.suggest_int("target_update_interval", 50, 20_000, log=True)
+    if can_use_windows:
+        trial.suggest_categorical("n_steps", [1, 3, 5])
+    if agent.preset.get("noisy"):
+        trial.suggest_float("noisy_sigma", 0.05, 0.8, log=True)
+    else:
+        trial.suggest_float("exploration_fraction", 0.02, 0.5)
+        trial.suggest_float("exploration_final_eps", 0.005, 0.15, log=True)
+    if agent.preset.get("prioritized"):
+        trial.suggest_float("priority_alpha", 0.3, 0.8)
+    return dict(trial.params)
+
+
+def sampler_for(agent: type[ComposedDQN]) -> Callable[..., dict[str, Any]]:
+    def zoo_sampler(trial: "Trial", n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
+        return sample(trial, agent, can_use_windows=not additional_args.get("using_her_replay_buffer"))
+
+    return zoo_sampler
