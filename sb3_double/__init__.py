@@ -4,6 +4,7 @@ from sb3_double.algorithm import ComposedDQN
 from sb3_double.checkpoints import ResumeCallback
 from sb3_double.extractors import GridExtractor
 from sb3_double.masks import RecordActionMasks
+from sb3_double.overestimation import OverestimationCallback, measure_overestimation
 from sb3_double.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.presets import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, DuelingDQN, Rainbow
 from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
@@ -21,10 +22,12 @@ __all__ = [
     "GridExtractor",
     "MlpPolicy",
     "MultiInputPolicy",
+    "OverestimationCallback",
     "PrioritizedReplayBuffer",
     "Rainbow",
     "RecordActionMasks",
     "ResumeCallback",
     "StepSchedule",
     "TimelineReplayBuffer",
+    "measure_overestimation",
 ]

@@ -128,6 +128,13 @@ def test_masks_and_offset_actions_are_obeyed():
     assert_allclose([result.predicted, result.actual], [3, 1 / (1 - 0.5)])
 
 
+def test_the_state_at_a_time_limit_is_valued_with_its_own_mask():
+    mdp = FiniteMDP([[[Outcome(1, 1, 1, False)]] * 2] * 2, legal=[[True, False], [False, True]])
+    env, other = (TimeLimit(FiniteMDPEnv(mdp, 0.5), 1) for _ in range(2))
+    model = table_agent(env, [[[2.0, 99.0], [99.0, 2.0]]], gamma=0.5, masking=True)
+    assert measure_overestimation(model, other).bias == 0
+
+
 def normalized(env, **kwargs):
     return VecNormalize(DummyVecEnv([lambda: env]), **kwargs)
 

@@ -11,8 +11,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.masks import prepare_for_masks
 from sb3_double.overestimation.environment import evaluation_env
 from sb3_double.overestimation.result import Episode, Overestimation, summarize
+from sb3_double.replay.buffer import NEXT_MASKS_KEY
+from sb3_double.values import whole
 
 MAX_EPISODE_STEPS = 5_000
 
@@ -36,14 +39,13 @@ def measure_overestimation(
     :param seed: Seeds the environment. By default a copy is seeded from the model's seed and step count.
     """
     check_model(model)
-    n_episodes, max_episode_steps = count("n_episodes", n_episodes), count("max_episode_steps", max_episode_steps)
+    n_episodes = whole(1)("n_episodes", n_episodes)
+    max_episode_steps = whole(1)("max_episode_steps", max_episode_steps)
     episodes: list[Episode] = []
     with evaluation_env(model, env, seed) as vec_env:
         # Whole rounds: taking the first episodes to finish would favour the short ones.
         while (missing := n_episodes - len(episodes)) > 0:
             episodes += _play_round(model, vec_env, min(missing, vec_env.num_envs), max_episode_steps)
-    if not any(episode.values for episode in episodes):
-        raise ValueError("nothing to measure: with action masks, a time limit must allow at least two steps")
     return summarize(episodes, model.gamma)  # type: ignore[attr-defined]
 
 
@@ -52,16 +54,11 @@ def check_model(model: BaseAlgorithm) -> None:
         raise TypeError(f"overestimation is measured on DQN, QRDQN and sb3_double's agents, not {type(model).__name__}")
 
 
-def count(name: str, value: Any) -> int:
-    """Accept whole floats too, such as ``!!float 1e4`` from a YAML file."""
-    if not isinstance(value, int | float | np.integer) or not value >= 1 or value % 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, got {value!r}")
-    return int(value)
-
-
 def _play_round(model: Any, env: VecEnv, n_episodes: int, max_steps: int) -> list[Episode]:
     """Play one episode in each of the first ``n_episodes`` environments."""
     masking = getattr(model, "action_masking", False)
+    if masking:
+        prepare_for_masks(env)
     episodes = [Episode() for _ in range(n_episodes)]
     playing = dict(enumerate(episodes))
     actions, values = _greedy(model, env.reset(), get_action_masks(env) if masking else True)
@@ -73,22 +70,14 @@ def _play_round(model: Any, env: VecEnv, n_episodes: int, max_steps: int) -> lis
             if dones[index]:
                 del playing[index]
                 if infos[index].get("TimeLimit.truncated"):
-                    _cut(episode, model, None if masking else infos[index].get("terminal_observation"))
+                    legal = infos[index][NEXT_MASKS_KEY] if masking else True
+                    episode.cut_value = float(_greedy(model, infos[index]["terminal_observation"], legal)[1].mean())
         if not playing:
             break
         actions, values = _greedy(model, observations, get_action_masks(env) if masking else True)
     for index, episode in playing.items():
         episode.cut_value = float(values[index].mean())
     return episodes
-
-
-def _cut(episode: Episode, model: Any, last_observation: Any) -> None:
-    if last_observation is None:
-        # The last state or its mask is lost to the automatic reset, so cut one step earlier.
-        episode.rewards.pop()
-        episode.cut_value = float(episode.values.pop().mean())
-    else:
-        episode.cut_value = float(_greedy(model, last_observation, legal=True)[1].mean())
 
 
 def _greedy(model: Any, observations: Any, legal: np.ndarray | bool) -> tuple[np.ndarray, np.ndarray]:

@@ -4,7 +4,6 @@ import warnings
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import stdtrit
 
 
 @dataclass
@@ -55,6 +54,8 @@ def summarize(episodes: list[Episode], gamma: float) -> Overestimation:
     predicted = float(values.mean())
     margin = np.nan
     if len(episodes) > 1:
+        from scipy.special import stdtrit  # at the top, it would slow every `import sb3_double`
+
         # The bias is a ratio of two sums over episodes: this is the delta method's standard error.
         standard_error = np.std(errors - bias * observed, ddof=1) / np.sqrt(len(episodes)) / observed.mean()
         margin = float(stdtrit(len(episodes) - 1, 0.975) * standard_error)
