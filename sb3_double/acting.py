@@ -12,13 +12,14 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq
-from stable_baselines3.common.utils import obs_as_tensor, should_collect_more_steps
+from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.masks import checked_masks
 from sb3_double.normalization import get_statistics, raw_observation, set_statistics
 from sb3_double.policies import MlpPolicy
 from sb3_double.q_network import QNetwork
+from sb3_double.recording import Recorded
 from sb3_double.replay.buffer import NEXT_MASKS_KEY
 
 Observation = np.ndarray | dict[str, np.ndarray]
@@ -32,9 +33,11 @@ class ActingDQN(DQN):
     q_net_target: QNetwork  # type: ignore[assignment]
     action_space: spaces.Discrete
     action_masking: bool
+    noisy: bool
     evaluation_eps: float | None
     exploration_steps: int | None
     _generators: dict[str, np.random.Generator]
+    _recorded_scores: Recorded | None = None
     _unfinished_rollout = (0, 0)
     """Steps and episodes collected towards the next update when training stopped."""
 
@@ -46,7 +49,8 @@ class ActingDQN(DQN):
     def return_distribution(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         """Possible returns and their probabilities, each `[estimators, batch, actions, atoms or quantiles]`."""
         with th.no_grad():
-            values, probabilities = self.q_net.returns.distribution(self.q_net.outputs(self._to_tensor(observation)[0]))
+            outputs = self.q_net.outputs(self.q_net.preprocess(self._to_tensor(observation)[0]))
+            values, probabilities = self.q_net.returns.distribution(outputs)
         return values.cpu().numpy().copy(), probabilities.cpu().numpy()
 
     def predict(
@@ -86,10 +90,8 @@ class ActingDQN(DQN):
             [] if rng is None else [row for row, coin in enumerate(rng.random(n_rows).tolist()) if coin < epsilon]
         )
         if len(explorers) < n_rows:
-            q_net = self.q_net
-            with th.no_grad():
-                values = q_net.values(obs, rng and q_net.draw_noise(rng, n_rows)).cpu().numpy()
-            scores = values[0] if len(values) == 1 else values.sum(0)
+            noise = [self.q_net.draw_noise(rng, n_rows)] if rng and self.noisy else []
+            scores = self._scores(obs, *noise)
         else:
             scores = np.empty((n_rows, n_actions))
         if rng and explorers:
@@ -98,12 +100,17 @@ class ActingDQN(DQN):
             scores = np.where(checked_masks(masks, n_rows, n_actions), scores, -np.inf)
         return scores.argmax(1) + self.action_space.start
 
+    def _scores(self, obs: Any, *noise: np.ndarray) -> np.ndarray:
+        if self._recorded_scores and isinstance(obs, np.ndarray):
+            return self._recorded_scores(obs, *noise).numpy()
+        return self.q_net.scores(*(_as_tensors(part, self.device) for part in (obs, *noise))).cpu().numpy()
+
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         assert self.env is not None
         actions = self._act(
-            obs_as_tensor(self._last_obs, self.device),  # type: ignore[arg-type]
+            self._last_obs,
             1.0 if self.num_timesteps < learning_starts else self.exploration_rate,
             self._generators["exploration"],
             self.env.env_method("action_masks") if self.action_masking else None,
@@ -207,6 +214,12 @@ class ActingDQN(DQN):
         raw_reward = reward if normalizer is None else normalizer.get_original_reward()
         replay_buffer.add(obs, next_obs, buffer_action, raw_reward, dones, infos)
         self._last_obs, self._last_original_obs = new_obs, raw
+
+
+def _as_tensors(values: Any, device: th.device) -> Any:
+    if isinstance(values, dict):
+        return {key: th.as_tensor(part, device=device) for key, part in values.items()}
+    return th.as_tensor(values, device=device)
 
 
 def _with_row(rows: Any, index: int, row: Any) -> Any:

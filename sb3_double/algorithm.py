@@ -19,14 +19,17 @@ from stable_baselines3.dqn import DQN
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_double import conversion
-from sb3_double.accelerate import GradientStep, require_compiler, warn_if_bfloat16_is_slower
+from sb3_double.accelerate import GradientStep
 from sb3_double.batch import Batch
 from sb3_double.defaults import DEFAULT_TIMESTEPS, defaults_for
+from sb3_double.hardware import require_compiler, warn_if_bfloat16_is_slower
 from sb3_double.masks import prepare_for_masks
 from sb3_double.normalization import raw_observation, require_outermost
 from sb3_double.options import NETWORK_OPTIONS, Options
 from sb3_double.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_double.recording import Recorded
 from sb3_double.replay import TimelineReplayBuffer, foreign
+from sb3_double.replay.transfer import to_device
 from sb3_double.return_range import RangeKeeper
 from sb3_double.saving import buffer_file, model_file
 from sb3_double.saving.archive import File
@@ -65,7 +68,7 @@ class ComposedDQN(ScheduledDQN):
     optimizer_kwargs: dict[str, Any] | None
     priority_alpha: float
     stats_window_size: int
-    noisy: bool
+    eager: bool
     v_min: float | None
     v_max: float | None
     compile: bool
@@ -144,6 +147,7 @@ class ComposedDQN(ScheduledDQN):
         if self.precision == "bfloat16" and self.env is not None:
             warn_if_bfloat16_is_slower(self.q_net, self.device)
         self._gradient_step: GradientStep | None = None
+        self._update_basis: list[object] = []
         self._update_log = UpdateLog()
 
     def _check_env(self) -> None:
@@ -255,7 +259,7 @@ class ComposedDQN(ScheduledDQN):
         if self.env is None:
             raise ValueError("This model has no environment to learn in. Pass env to load, or call set_env.")
         self._check_env()
-        self._gradient_step = self._prepare_update()
+        self._prepare_update()
         if isinstance(self.replay_buffer, HerReplayBuffer):
             self.replay_buffer.env = self.env
         foreign.require_room(self.replay_buffer)
@@ -290,8 +294,25 @@ class ComposedDQN(ScheduledDQN):
                 raise withheld.error(name)
         if self.compile:
             require_compiler(self.device)
-        loss = TemporalDifferenceLoss(self.q_net, self.q_net_target, self.selector, self.evaluator, self._rule())
-        return GradientStep(loss, self.compile, self.precision)
+        rules = self.selector, self.evaluator, self._rule()
+        # Recording and compiling take time, so they are kept until something that they rest on is replaced.
+        basis = [
+            *rules,
+            self.compile,
+            self.precision,
+            self.eager,
+            *self.policy.modules(),
+            *map(id, self.policy.parameters()),
+        ]
+        if self._gradient_step is None or basis != self._update_basis:
+            loss = TemporalDifferenceLoss(self.q_net, self.q_net_target, *rules)
+            self._gradient_step, self._update_basis = (
+                GradientStep(loss, self.compile, self.precision, self.eager),
+                basis,
+            )
+            can_record = self.q_net.is_recordable and not self.eager
+            self._recorded_scores = Recorded(self.q_net.scores, self.q_net) if can_record else None
+        return self._gradient_step
 
     def _rule(self) -> TargetRule:
         if not isinstance(self.target_rule, str):
@@ -302,26 +323,28 @@ class ComposedDQN(ScheduledDQN):
             raise ValueError(f"target_rule={self.target_rule!r} cannot be imported: {error}") from error
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        if self._gradient_step is None:
-            self._gradient_step = self._prepare_update()
+        step = self._gradient_step or self._prepare_update()
         if not hasattr(self, "_logger"):
             self._logger = configure_logger()
         if not self._buffer_is_ready():
             return
         self._update_learning_rate(self.policy.optimizer)
         self._range_keeper.check(self.replay_buffer, self._vec_normalize_env, self.gamma, self.num_timesteps)
-        q_net, noise_rng = self.q_net, self._generators["noise"]
         for batch, slots in self._batches(gradient_steps, batch_size):
-            noise = Noise(*(q_net.draw_noise(noise_rng) for _ in Noise._fields)) if self.noisy else Noise()
-            errors = self._gradient_step(batch, noise, self.policy.optimizer, self.max_grad_norm)
+            errors = step(batch, self._draw_noise(), self.policy.optimizer, self.max_grad_norm)
             if self.prioritized:
                 self.replay_buffer.update_priorities(slots, errors.priorities.cpu().numpy())  # type: ignore[attr-defined]
             self._n_updates += 1
-            self._update_log.add(errors)
+            self._update_log.add(errors.figures)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         if self.prioritized:
             self.logger.record("train/priority_beta", self.current_beta)
         self._update_log.record_when_cheap(self.logger)
+
+    def _draw_noise(self) -> Noise:
+        if not self.noisy:
+            return Noise()
+        return Noise(*to_device([self.q_net.draw_noise(self._generators["noise"]) for _ in Noise._fields], self.device))
 
     def _buffer_is_ready(self) -> bool:
         """A run that goes on without its buffer first fills a new one, with the policy that it has learned."""

@@ -54,6 +54,7 @@ COMMON: dict[str, Any] = {
     "noisy_sigma": None,
     "action_masking": False,
     "compile": False,
+    "eager": False,
     "precision": "float32",
     "compress_frames": False,
 }

@@ -71,4 +71,6 @@ def default_convolutions(space: spaces.Space, normalize_images: bool) -> type[Ba
 
 def scaled_channels_last(images: Tensor) -> Tensor:
     """Bytes to floats in [0, 1], in the memory order that convolutions are fastest in."""
-    return images.to(th.float32, memory_format=th.channels_last, copy=True).div_(255.0)
+    if not images.is_contiguous(memory_format=th.channels_last):
+        images = th.stack(images.unbind(1), -1).permute(0, 3, 1, 2)  # far quicker than torch's own reordering
+    return images.to(th.float32, copy=True).div_(255.0)

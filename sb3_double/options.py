@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     :param noisy_sigma: the noise's initial scale σ₀; 0.5
     :param action_masking: obey the environment's `action_masks()`
     :param compile: run the update through `torch.compile`
+    :param eager: run every step through torch as written, for debugging; by default small networks repeat a recording
     :param precision: `"float32"` (default) or `"bfloat16"`, for the hidden layers during updates
     :param compress_frames: keep the buffer's frames compressed with LZ4
     """
@@ -68,6 +69,7 @@ class Options(TypedDict, total=False):
     noisy_sigma: float | None
     action_masking: bool
     compile: bool
+    eager: bool
     precision: Literal["float32", "bfloat16"]
     compress_frames: bool
 

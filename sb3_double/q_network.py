@@ -114,45 +114,66 @@ class QNetwork(StorablePolicy):
     def outputs(self, obs: PyTorchObs, n_minibatches: int = 1, noise: Tensor | None = None) -> Tensor:
         """`[estimators, batch, actions, atoms]`.
 
-        :param obs: rows that all estimators see, or one minibatch per estimator, laid end to end
+        :param obs: preprocessed rows that all estimators see, or one minibatch per estimator, laid end to end
         :param noise: `[estimators, 1 or batch, head.noise_size]`; None uses the mean weights
         """
-        head, features = self.head, self._features(self._preprocess(obs), n_minibatches)
+        head, features = self.head, self._features(obs, n_minibatches)
         if head.dueling and features.requires_grad:
             # Both streams send a gradient back, so Wang et al. scale it by 1/√2. The value is unchanged.
             features = features.detach() + (features - features.detach()) * 0.5**0.5
         return head(features, n_minibatches, noise)
 
-    def _preprocess(self, obs: Any) -> PyTorchObs:
+    def preprocess(self, obs: Any) -> PyTorchObs:
         if self._is_plain_box:
             return obs.float()
+        if isinstance(space := self.observation_space, spaces.Discrete):
+            # SB3's one-hot encoding reads values in Python, which a recording cannot repeat.
+            index = obs.long().reshape(-1, 1) - int(space.start)
+            return th.zeros(index.shape[0], int(space.n), device=obs.device).scatter(1, index, 1.0)
         # A user's extractor may call `view`, which needs the usual memory order.
         if self._is_image and isinstance(self.features_extractor, _OWN_CONVOLUTIONS):
             return scaled_channels_last(obs)
         return preprocess_obs(_from_zero(obs, self.observation_space), self.observation_space, self.normalize_images)
 
     def _features(self, obs: PyTorchObs, n_minibatches: int) -> Tensor:
+        def extract(extractor: nn.Module, rows: Any) -> Tensor:
+            # Several passes share these rows, and a user's extractor may scale them in place.
+            return extractor(_copy(rows) if self.has_modes else rows)
+
         first, others = self.features_extractor, self.other_extractors
         if others:
             inputs = _split(obs, n_minibatches) if n_minibatches > 1 else [obs] * self.n_estimators
-            return th.stack([extractor(rows) for extractor, rows in zip([first, *others], inputs, strict=True)])
+            return th.stack(
+                [extract(extractor, rows) for extractor, rows in zip([first, *others], inputs, strict=True)]
+            )
         if n_minibatches > 1 and self.has_modes:
             # Batch statistics would carry one estimator's minibatch into the other's gradient.
-            return th.cat([first(rows) for rows in _split(obs, n_minibatches)]).unsqueeze(0)
-        return first(obs).unsqueeze(0)
+            return th.cat([extract(first, rows) for rows in _split(obs, n_minibatches)]).unsqueeze(0)
+        return extract(first, obs).unsqueeze(0)
+
+    @property
+    def is_recordable(self) -> bool:
+        """Whether a pass is sure to do the same operations each time, and is small enough to gain by a recording."""
+        is_small = type(self.features_extractor) in (FlattenExtractor, GridExtractor)
+        is_flat = not isinstance(self.observation_space, spaces.Dict)
+        return type(self) is QNetwork and is_small and is_flat and not self.has_modes and self.device.type == "cpu"
 
     def values(self, obs: PyTorchObs, noise: Tensor | None = None) -> Tensor:
         """Expected returns, `[estimators, batch, actions]`."""
-        return self.returns.mean(self.outputs(obs, 1, noise))
+        return self.returns.mean(self.outputs(self.preprocess(obs), 1, noise))
+
+    def scores(self, obs: PyTorchObs, noise: Tensor | None = None) -> Tensor:
+        """The sum of the estimators' values, which ranks the actions as their mean does."""
+        with th.no_grad():
+            values = self.values(obs, noise)
+        return values[0] if len(values) == 1 else values.sum(0)
 
     def forward(self, obs: PyTorchObs) -> Tensor:
         return self.values(obs).mean(0)
 
-    def draw_noise(self, rng: np.random.Generator, rows: int = 1) -> Tensor | None:
-        if not self.head.noise_size:
-            return None
+    def draw_noise(self, rng: np.random.Generator, rows: int = 1) -> np.ndarray:
         normal = rng.standard_normal((self.n_estimators, rows, self.head.noise_size), dtype=np.float32)
-        return th.from_numpy(np.copysign(np.sqrt(np.abs(normal)), normal)).to(self.device, non_blocking=True)
+        return np.copysign(np.sqrt(np.abs(normal)), normal)
 
     def set_training_mode(self, mode: bool) -> None:
         if self.has_modes:
@@ -163,6 +184,10 @@ class QNetwork(StorablePolicy):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return dict(self._arguments)
+
+
+def _copy(obs: PyTorchObs) -> PyTorchObs:
+    return {key: rows.clone() for key, rows in obs.items()} if isinstance(obs, dict) else obs.clone()
 
 
 def _split(obs: PyTorchObs, parts: int) -> list[Any]:

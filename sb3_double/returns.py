@@ -2,7 +2,6 @@
 
 import torch as th
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 
 class Returns(nn.Module):
@@ -38,7 +37,11 @@ class Scalar(Returns):
         return outputs.squeeze(-1)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return (F.smooth_l1_loss if self.huber else F.mse_loss)(outputs, targets, reduction="none").squeeze(-1)
+        errors = (outputs - targets).squeeze(-1)
+        if not self.huber:
+            return errors * errors
+        slope = errors.detach().clamp(-1, 1)
+        return slope * (errors - 0.5 * slope)
 
 
 class Quantile(Returns):

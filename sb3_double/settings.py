@@ -119,6 +119,8 @@ def _check_parts(settings: Settings) -> None:
         raise ValueError(
             f"loss={settings['loss']!r} is for scalar values. n_atoms and n_quantiles bring their own loss."
         )
+    if settings["eager"] and settings["compile"]:
+        raise ValueError("eager=True contradicts compile=True.")
     v_min, v_max = settings["v_min"], settings["v_max"]
     if (v_min is None) != (v_max is None) or (v_min is not None and v_min >= v_max):
         raise ValueError(f"Pass both v_min and v_max, with v_min below v_max, not {v_min} and {v_max}.")

@@ -1,6 +1,6 @@
 """The loss of one gradient step: tensors in, errors out. K estimators, M minibatches of B rows, Z atoms."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch as th
 from torch import Tensor, nn
@@ -22,15 +22,10 @@ class Noise(NamedTuple):
 class Errors(NamedTuple):
     """What a step leaves for the priorities and the log."""
 
-    loss: Tensor
-    q_values: Tensor
-    """`[K, B]`, expected values of the actions taken"""
-    td_errors: Tensor
-    """`[K, B]`, how far each is from its target's expected value"""
     priorities: Tensor
-    """`[K, B]`"""
-    next_values: Tensor
-    """`[K, M * B, actions]` under the evaluator"""
+    """`[K, B]`: the size of the TD error, or a distribution's loss"""
+    figures: Tensor
+    """The loss, the mean Q of the actions taken, the mean size of the TD error, and any gap between estimators"""
 
 
 class TemporalDifferenceLoss(nn.Module):
@@ -49,25 +44,28 @@ class TemporalDifferenceLoss(nn.Module):
             targets = returns.backup(bootstrap, batch.rewards, batch.discounts)
 
         online.set_training_mode(True)
-        outputs = online.outputs(batch.observations, batch.actions.shape[0], noise.prediction)
+        outputs = online.outputs(online.preprocess(batch.observations), batch.actions.shape[0], noise.prediction)
         taken = batch.actions[..., None, None].expand(outputs.shape[0], -1, 1, returns.size)
         predicted = outputs.gather(2, taken).squeeze(2)
         row_losses = returns.loss(predicted, targets)
         weighted = row_losses if batch.weights is None else row_losses * batch.weights
         loss = weighted.sum() / weighted.shape[1]  # the mean over rows, summed over estimators
 
-        q_values = returns.mean(predicted.detach())
-        td_errors = (q_values - returns.target_mean(targets)).abs()
-        priorities = td_errors if isinstance(returns, Scalar) else row_losses.detach()
-        return loss, Errors(loss.detach(), q_values, td_errors, priorities, next_values)
+        with th.no_grad():
+            q_values = returns.mean(predicted)
+            td_errors = (q_values - returns.target_mean(targets)).abs()
+            figures = [loss, q_values.mean(), td_errors.mean()]
+            if len(next_values) > 1:
+                figures.append((next_values.amax(0) - next_values.amin(0)).mean())
+            return loss, Errors(td_errors if isinstance(returns, Scalar) else row_losses.detach(), th.stack(figures))
 
     def bootstrap(self, batch: Batch, noise: Noise) -> tuple[Tensor, Tensor]:
         """Each estimator's next-state returns `[K, B, Z]`, and the evaluator's expected values."""
-        mean = self.online.returns.mean
-        outputs = self._next_outputs(self.evaluator, batch, noise)
+        mean, next_obs = self.online.returns.mean, self.online.preprocess(batch.next_observations)
+        outputs = self._outputs(self.evaluator, next_obs, noise)
         next_values = selector = evaluator = mean(outputs)
         if self.selector != self.evaluator:
-            selector = mean(self._next_outputs(self.selector, batch, noise))
+            selector = mean(self._outputs(self.selector, next_obs, noise))
         if batch.next_masks is not None:
             selector, evaluator = (values.where(batch.next_masks, -th.inf) for values in (selector, evaluator))
 
@@ -80,7 +78,7 @@ class TemporalDifferenceLoss(nn.Module):
             chosen.append(outputs[estimator, th.arange(own.start, own.stop, device=action.device), action])
         return th.stack(chosen), next_values
 
-    def _next_outputs(self, network: str, batch: Batch, noise: Noise) -> Tensor:
+    def _outputs(self, network: str, obs: Any, noise: Noise) -> Tensor:
         if network == "online":
-            return self.online.outputs(batch.next_observations, 1, noise.online)
-        return self.target.outputs(batch.next_observations, 1, noise.target)
+            return self.online.outputs(obs, 1, noise.online)
+        return self.target.outputs(obs, 1, noise.target)

@@ -177,6 +177,7 @@ _READERS: dict[str, Reader] = {
     "v_max": _optional(_finite),
     "noisy_sigma": _optional(_real("a finite number above 0", lambda x: 0 < x < math.inf)),
     "compile": _flag,
+    "eager": _flag,
     "precision": _choice("float32", "bfloat16"),
     "compress_frames": _flag,
 }

@@ -42,6 +42,7 @@ _RAMPS = {"exploration": "_exploration_ramp", "beta": "_beta_ramp"}
 _BUILT_IN = {
     *("policy_class", "observation_space", "action_space", "n_envs", "_generators", *_RAMPS.values()),
     *("lr_schedule", "exploration_schedule", "_gradient_step", "_range_keeper", "_update_log", "_while_learning"),
+    *("_update_basis", "_recorded_scores"),
     *("_unused_seed", "start_time", "_num_timesteps_at_start", "_last_episode_starts", "_stats_window_size"),
     *("action_noise", "use_sde", "sde_sample_freq", "use_sde_at_warmup", *NAMES, *_PROGRESS.values()),
 }

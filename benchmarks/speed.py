@@ -1,0 +1,126 @@
+"""Steps per second beside other libraries, at equal settings on one core.
+
+python benchmarks/speed.py [small burst pong] [--rounds 7] [--device cuda] [--only Double]
+
+SBX and Tianshou join if the `peers` extra is installed.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+
+import numpy as np
+import torch as th
+from contestants import (
+    WARM_UP,
+    WORKLOADS,
+    Train,
+    Workload,
+    environment_alone,
+    sb3_model,
+    sb3_style,
+    tianshou_double_dqn,
+)
+from sb3_contrib import QRDQN
+from stable_baselines3 import DQN
+from timing import interleaved, seconds, spread, use_one_core
+from torch.utils.flop_counter import FlopCounterMode
+
+from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN
+
+STOCK, DOUBLE, QR = "SB3 DQN", "DoubleDQN", "sb3-contrib QRDQN"
+N_QUANTILES = 50
+
+# The agent, its options, and the contestant that it is compared with.
+OURS = {
+    "ComposedDQN": (ComposedDQN, {}, STOCK),
+    "ComposedDQN, compiled": (ComposedDQN, {"compile": True}, STOCK),
+    "ComposedDQN, bfloat16": (ComposedDQN, {"precision": "bfloat16"}, STOCK),
+    DOUBLE: (DoubleDQN, {}, STOCK),
+    "DoubleDQN, compiled": (DoubleDQN, {"compile": True}, STOCK),
+    "DoubleDQN, bfloat16": (DoubleDQN, {"precision": "bfloat16"}, STOCK),
+    "DHDDQL": (DHDDQL, {}, STOCK),
+    "DNDDQL": (DNDDQL, {}, STOCK),
+    "DoubleDQN, prioritized": (DoubleDQN, {"prioritized": True}, DOUBLE),
+    "DoubleDQN, compressed frames": (DoubleDQN, {"compress_frames": True}, DOUBLE),
+    "ComposedDQN, quantiles": (ComposedDQN, {"n_quantiles": N_QUANTILES}, QR),
+}
+ROWS = {
+    "small": [
+        "ComposedDQN",
+        DOUBLE,
+        "DoubleDQN, compiled",
+        "DHDDQL",
+        "DNDDQL",
+        "DoubleDQN, prioritized",
+        "ComposedDQN, quantiles",
+    ],
+    "burst": ["ComposedDQN", "ComposedDQN, compiled", "ComposedDQN, bfloat16"],
+    "pong": ["ComposedDQN", DOUBLE, "DoubleDQN, bfloat16", "DoubleDQN, prioritized", "DoubleDQN, compressed frames"],
+}
+
+
+def builders(name: str, device: str) -> dict[str, Callable[[], Train]]:
+    workload = WORKLOADS[name]
+    build = {STOCK: partial(sb3_style, DQN, workload, device)}
+    if name == "small":
+        build[QR] = partial(sb3_style, QRDQN, workload, device, policy_kwargs={"n_quantiles": N_QUANTILES})
+    if find_spec("sbx"):
+        import sbx
+
+        build["SBX DQN"] = partial(sb3_style, sbx.DQN, workload, device)
+    if find_spec("tianshou"):
+        build["Tianshou Double DQN"] = partial(tianshou_double_dqn, workload, device)
+    return build | {row: partial(sb3_style, OURS[row][0], workload, device, **OURS[row][1]) for row in ROWS[name]}
+
+
+def limit(workload: Workload, device: str) -> float:
+    """Steps per second if nothing cost time but the environment and plain DQN's products, at the best rate."""
+    square = th.randn(1024, 1024, device=device)
+    flops_per_second = 2 * 1024**3 / min(seconds(th.mm, square, square) for _ in range(10))
+    model = sb3_model(ComposedDQN, workload, device).learn(WARM_UP)
+    with FlopCounterMode(display=False) as counter:
+        model.learn(workload.train_freq, reset_num_timesteps=False)
+    env_seconds = seconds(environment_alone(workload), workload.steps_per_round) / workload.steps_per_round
+    return 1 / (env_seconds + counter.get_total_flops() / workload.train_freq / flops_per_second)
+
+
+def compare(name: str, device: str, rounds: int, only: str) -> None:
+    workload, build = WORKLOADS[name], builders(name, device)
+    baselines = {row: OURS[row][2] if row in OURS else STOCK for row in build}
+    wanted = {row for row in build if only in row}
+    wanted |= {STOCK, *(baselines[row] for row in wanted)}
+    contestants = {row: make() for row, make in build.items() if row in wanted}
+    warm_up = {row: seconds(train, WARM_UP + max(2 * workload.train_freq, 32)) for row, train in contestants.items()}
+    rates = interleaved(contestants, workload.steps_per_round, rounds)
+
+    print(f"\n### {name}\n\n| Agent | Steps/s | Ratio: median (range) | To | Warm-up, s |\n|---|---|---|---|---|")
+    for row, rate in rates.items():
+        baseline = baselines[row]
+        print(
+            f"| {row} | {np.median(rate):,.0f} | {spread(rate / rates[baseline])} | {baseline} | {warm_up[row]:.1f} |"
+        )
+    best = limit(workload, device)
+    print(f"| The limit | {best:,.0f} | {best / np.median(rates[STOCK]):.2f} | {STOCK} | |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="|".join(WORKLOADS))
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--only", default="", help="run only the rows whose name contains this")
+    args = parser.parse_args()
+    if args.device.startswith("cuda") and not th.cuda.is_available():
+        print("Skipped: there is no GPU.")
+        return
+    use_one_core()
+    warnings.simplefilter("ignore")
+    for name in args.workloads:
+        compare(name, args.device, args.rounds, args.only)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,33 @@
+"""Times contestants in turns, on one core."""
+
+import os
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch as th
+
+
+def use_one_core() -> None:
+    """Call before JAX is imported, which sizes its thread pool from the cores that it may use."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    th.set_num_threads(1)
+
+
+def seconds(function: Callable[..., object], *args: object) -> float:
+    start = time.perf_counter()
+    function(*args)
+    if th.cuda.is_initialized():
+        th.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def interleaved(contestants: dict[str, Callable[[int], object]], count: int, rounds: int) -> dict[str, np.ndarray]:
+    """Each contestant's rate in every round. Taking turns spreads the machine's moods over all of them."""
+    times = np.array([[seconds(run, count) for run in contestants.values()] for _ in range(rounds)])
+    return dict(zip(contestants, count / times.T, strict=True))
+
+
+def spread(ratios: np.ndarray) -> str:
+    return f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"

@@ -1,0 +1,132 @@
+"""Turns one recorded torch operation into calls that write its result to the same memory again.
+
+Any operation can be repeated through torch. On small arrays NumPy's calls cost a third as much, so the
+operations of a plain update have NumPy twins.
+"""
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+Kernel = Callable[[], object]
+Array = np.ndarray
+
+# Larger products are arithmetic, and NumPy's BLAS would start threads that `torch.set_num_threads` does not limit.
+_LARGEST_NUMPY_PRODUCT = 2**18
+
+
+class Operation(NamedTuple):
+    func: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    result: Any
+
+    @property
+    def name(self) -> str:
+        return self.func.overloadpacket.__name__
+
+    @property
+    def mutates(self) -> bool:
+        return self.name.endswith("_")
+
+
+def _bmm(out: Array, left: Array, right: Array) -> list[Kernel]:
+    if out[0].size * left.shape[-1] > _LARGEST_NUMPY_PRODUCT:
+        return [partial(th.bmm, th.from_numpy(left), th.from_numpy(right), out=th.from_numpy(out))]
+    return [partial(a.dot, b, product) for a, b, product in zip(left, right, out, strict=True)]
+
+
+def _baddbmm(out: Array, bias: Array, left: Array, right: Array) -> list[Kernel]:
+    return [*_bmm(out, left, right), partial(np.add, out, bias, out)]
+
+
+def _relu(out: Array, x: Array) -> list[Kernel]:
+    return [partial(np.maximum, x, np.zeros_like(x), out=out)]
+
+
+def _threshold_backward(out: Array, grad: Array, x: Array, threshold: Array) -> list[Kernel]:
+    return [partial(np.greater, x, threshold, out), partial(np.multiply, out, grad, out)]
+
+
+def _addcmul(out: Array, base: Array, left: Array, right: Array) -> list[Kernel]:
+    return [partial(np.multiply, left, right, out), partial(np.add, out, base, out)]
+
+
+def _sum(out: Array, x: Array, axes: list[int] | None = None, keepdim: bool = False) -> list[Kernel]:
+    if x.ndim == 3 and axes == [1] and keepdim:  # a bias's gradient
+        return _bmm(out, np.ones((len(x), 1, x.shape[1]), x.dtype), x)
+    return [partial(np.add.reduce, x, tuple(axes) if axes else None, None, out, keepdim)]
+
+
+def _mean(out: Array, x: Array, axes: list[int] | None = None, keepdim: bool = False) -> list[Kernel]:
+    return [*_sum(out, x, axes, keepdim), partial(np.divide, out, np.array(x.size / out.size, out.dtype), out)]
+
+
+def _argmax(out: Array, x: Array, axis: int, keepdim: bool = False) -> list[Kernel]:
+    return [partial(x.argmax, axis, out, keepdims=keepdim)]
+
+
+def _cat(out: Array, parts: list[Array], axis: int = 0) -> list[Kernel]:
+    return [partial(np.concatenate, parts, axis, out)]
+
+
+def _stack(out: Array, parts: list[Array], axis: int = 0) -> list[Kernel]:
+    return _cat(out, [np.expand_dims(part, axis) for part in parts], axis)
+
+
+def _elementwise(function: np.ufunc) -> Callable[..., list[Kernel]]:
+    return lambda out, *operands: [partial(function, *(np.asarray(x, out.dtype) for x in operands), out)]
+
+
+_TWINS: dict[str, Callable[..., list[Kernel]]] = {
+    "bmm": _bmm,
+    "baddbmm": _baddbmm,
+    "relu": _relu,
+    "threshold_backward": _threshold_backward,
+    "addcmul": _addcmul,
+    "sum": _sum,
+    "mean": _mean,
+    "argmax": _argmax,
+    "cat": _cat,
+    "stack": _stack,
+    "add": _elementwise(np.add),
+    "sub": _elementwise(np.subtract),
+    "mul": _elementwise(np.multiply),
+    "div": _elementwise(np.divide),
+    "neg": _elementwise(np.negative),
+    "abs": _elementwise(np.abs),
+}
+
+
+def kernels_for(op: Operation) -> list[Kernel]:
+    if op.mutates:
+        return [partial(op.func, *op.args, **op.kwargs)]
+    inputs = [leaf for leaf in tree_leaves(op.args) if isinstance(leaf, Tensor)]
+    if op.name in _TWINS and not op.kwargs and all(x.dtype == th.float32 for x in inputs):
+        return _TWINS[op.name](*tree_map_only(Tensor, Tensor.numpy, (op.result, *op.args)))
+    return [_through_torch(op)]
+
+
+def _through_torch(op: Operation) -> Kernel:
+    if isinstance(op.result, Tensor):
+        # Writing in place saves an allocation, where torch has such a form that keeps the memory.
+        trial = th.empty_like(op.result)
+        for function in (getattr(th, op.name, None), getattr(op.func.overloadpacket, "out", None)):
+            with contextlib.suppress(TypeError, RuntimeError):
+                if function(*op.args, **op.kwargs, out=trial).stride() == op.result.stride():  # type: ignore[misc]
+                    return partial(function, *op.args, **op.kwargs, out=op.result)  # type: ignore[arg-type]
+    results = tree_leaves(op.result)
+
+    def compute_and_copy() -> None:
+        fresh = op.func(*op.args, **op.kwargs)
+        for fixed, value in zip(results, (fresh,) if isinstance(fresh, Tensor) else fresh, strict=True):
+            if fixed is not None:
+                fixed.copy_(value)
+
+    return compute_and_copy

@@ -1,0 +1,101 @@
+"""Records the arithmetic of a function once and repeats it on fixed memory: CUDA graphs' idea, for the CPU.
+
+A small network spends its time in Python, autograd and allocation, not in arithmetic. A recording has none of
+those left. It is valid only for a function that does the same operations whatever its inputs hold.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch as th
+from torch import Tensor, nn
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from sb3_double.kernels import Operation, kernels_for
+
+_MOST_RECORDINGS = 4
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.operations: list[Operation] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        self.operations.append(Operation(func, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))))
+        return result
+
+
+def _memory(values: Any) -> set[int]:
+    return {leaf.untyped_storage().data_ptr() for leaf in tree_leaves(values) if isinstance(leaf, Tensor)}
+
+
+def _needed(operations: list[Operation], outputs: Any) -> list[Operation]:
+    """Drop views, which already point at the right memory, constants, and what no output depends on."""
+    mutated = _memory([op.args[0] for op in operations if op.mutates])
+    kept, wanted = [], _memory(outputs)
+    for op in reversed(operations):
+        reads, writes = _memory((op.args, op.kwargs)), _memory(op.result)
+        is_view = th.Tag.inplace_view in op.func.tags or (writes <= reads and not op.mutates)
+        is_constant = op.name in ("arange", "zeros", "new_zeros", "zeros_like", "ones_like") and not writes & mutated
+        if writes & wanted and not is_view and not is_constant:
+            kept.append(op)
+            wanted |= reads
+    return kept[::-1]
+
+
+class _Recording:
+    def __init__(self, function: Callable[..., Any], inputs: Sequence[np.ndarray]) -> None:
+        self._inputs = [np.array(array, order="C") for array in inputs]
+        with _Recorder() as recorder:
+            self._outputs = function(*map(th.from_numpy, self._inputs))
+        self.is_valid = all(op.name != "_local_scalar_dense" for op in recorder.operations)
+        """Not if the function read a value in Python, and so may branch on it."""
+        self._kernels = [kernel for op in _needed(recorder.operations, self._outputs) for kernel in kernels_for(op)]
+
+    def run(self, inputs: Sequence[np.ndarray]) -> Any:
+        for fixed, array in zip(self._inputs, inputs, strict=True):
+            fixed[...] = array
+        for kernel in self._kernels:
+            kernel()
+        return self._outputs
+
+
+class Recorded:
+    """Calls a function of tensors with NumPy arrays. The next call overwrites the tensors returned.
+
+    It records again when an input's shape, or a weight's memory or `requires_grad`, changes, and it runs the
+    function itself while `module`, which holds all the weights, has a hook.
+    """
+
+    def __init__(self, function: Callable[..., Any], module: nn.Module) -> None:
+        self._function, self._module = function, module
+        self._weights = [*module.parameters(), *module.buffers()]
+        self._hooks = [
+            getattr(part, name)
+            for part in module.modules()
+            for name in ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+        ]
+        self._weights_state: list[Any] = []
+        self._recordings: dict[tuple[Any, ...], _Recording] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Recorded, (self._function, self._module)  # a copy of a recording would no longer share the weights
+
+    def __call__(self, *inputs: np.ndarray) -> Any:
+        state = [(weight.data_ptr(), weight.requires_grad, not weight._backward_hooks) for weight in self._weights]
+        if state != self._weights_state or len(self._recordings) > _MOST_RECORDINGS:
+            self._weights_state, self._recordings = state, {}
+            self._has_tensor_hooks = any(weight._backward_hooks for weight in self._weights)
+        if not self._has_tensor_hooks and not any(self._hooks):
+            key = tuple([(array.shape, array.dtype) for array in inputs])
+            recording = self._recordings.get(key) or self._recordings.setdefault(
+                key, _Recording(self._function, inputs)
+            )
+            if recording.is_valid:
+                # Also on the first call, so that a resumed run rounds exactly as one that never stopped.
+                return recording.run(inputs)
+        return self._function(*map(th.from_numpy, inputs))
