@@ -73,3 +73,15 @@ def test_averaged_double_q_learning_has_q_learnings_error():
     )
     assert average == pytest.approx(single, rel=0.2)
     assert one > 1.3 * single
+
+
+def test_deep_agents_reach_the_exact_values_where_rewards_are_not_noisy():
+    # On the noisy grid the error of a short run is mostly luck, which would hide a wrong Q*.
+    example = script("deep")
+    figure = example.draw(
+        {name: example.simulate(agent, 0, "WengGrid-v0", n_steps=3000)[None] for name, agent in example.AGENTS.items()}
+    )
+    for panel in range(4):
+        error = drawn(figure, panel, "Median of seeds")
+        assert error[0] < -0.5
+        assert abs(error[-1]) < 0.05
