@@ -40,9 +40,9 @@ class Workload:
 
 
 WORKLOADS = {
-    "small": Workload("CartPole-v1", 4_000, net_arch=[64, 64]),
-    "burst": Workload("CartPole-v1", 1_536, batch_size=64, train_freq=256, gradient_steps=128, net_arch=[256, 256]),
-    "pong": Workload("PongNoFrameskip-v4", 200),
+    "small": Workload("CartPole-v1", 1_000, net_arch=[64, 64]),
+    "burst": Workload("CartPole-v1", 512, batch_size=64, train_freq=256, gradient_steps=128, net_arch=[256, 256]),
+    "pong": Workload("PongNoFrameskip-v4", 40),
 }
 
 

@@ -1,6 +1,6 @@
 """Steps per second beside other libraries, at equal settings on one core.
 
-python benchmarks/speed.py [small burst pong] [--rounds 7] [--device cuda] [--only Double]
+python benchmarks/speed.py [small burst pong] [--rounds 25] [--device cuda] [--only Double]
 
 SBX and Tianshou join if the `peers` extra is installed.
 """
@@ -96,7 +96,7 @@ def compare(name: str, device: str, rounds: int, only: str) -> None:
     warm_up = {row: seconds(train, WARM_UP + max(2 * workload.train_freq, 32)) for row, train in contestants.items()}
     rates = interleaved(contestants, workload.steps_per_round, rounds)
 
-    print(f"\n### {name}\n\n| Agent | Steps/s | Ratio: median (range) | To | Warm-up, s |\n|---|---|---|---|---|")
+    print(f"\n### {name}\n\n| Agent | Steps/s | Ratio: median (quartiles) | To | Warm-up, s |\n|---|---|---|---|---|")
     for row, rate in rates.items():
         baseline = baselines[row]
         print(
@@ -109,7 +109,7 @@ def compare(name: str, device: str, rounds: int, only: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), metavar="|".join(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--only", default="", help="run only the rows whose name contains this")
     args = parser.parse_args()

@@ -30,4 +30,5 @@ def interleaved(contestants: dict[str, Callable[[int], object]], count: int, rou
 
 
 def spread(ratios: np.ndarray) -> str:
-    return f"{np.median(ratios):.2f} ({ratios.min():.2f} to {ratios.max():.2f})"
+    low, median, high = np.percentile(ratios, [25, 50, 75])
+    return f"{median:.2f} ({low:.2f} to {high:.2f})"

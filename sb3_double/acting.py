@@ -98,7 +98,8 @@ class ActingDQN(DQN):
             scores[explorers] = rng.random((len(explorers), n_actions))
         if masks is not None:
             scores = np.where(checked_masks(masks, n_rows, n_actions), scores, -np.inf)
-        return scores.argmax(1) + self.action_space.start
+        actions, first = scores.argmax(1), self.action_space.start
+        return actions + first if first else actions
 
     def _scores(self, obs: Any, *noise: np.ndarray) -> np.ndarray:
         if self._recorded_scores and isinstance(obs, np.ndarray):

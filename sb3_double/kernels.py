@@ -80,6 +80,11 @@ def _stack(out: Array, parts: list[Array], axis: int = 0) -> list[Kernel]:
     return _cat(out, [np.expand_dims(part, axis) for part in parts], axis)
 
 
+def _index(out: Array, x: Array, indices: list[Array]) -> list[Kernel]:
+    key = tuple(slice(None) if index is None else index for index in indices)
+    return [lambda: np.copyto(out, x[key])]
+
+
 def _elementwise(function: np.ufunc) -> Callable[..., list[Kernel]]:
     return lambda out, *operands: [partial(function, *(np.asarray(x, out.dtype) for x in operands), out)]
 
@@ -90,6 +95,7 @@ _TWINS: dict[str, Callable[..., list[Kernel]]] = {
     "relu": _relu,
     "threshold_backward": _threshold_backward,
     "addcmul": _addcmul,
+    "index": _index,
     "sum": _sum,
     "mean": _mean,
     "argmax": _argmax,
@@ -106,8 +112,8 @@ _TWINS: dict[str, Callable[..., list[Kernel]]] = {
 
 def kernels_for(op: Operation) -> list[Kernel]:
     if op.mutates:
-        return [partial(op.func, *op.args, **op.kwargs)]
-    inputs = [leaf for leaf in tree_leaves(op.args) if isinstance(leaf, Tensor)]
+        return [partial(getattr(Tensor, op.name, op.func), *op.args, **op.kwargs)]
+    inputs = [leaf for leaf in tree_leaves(op.args[:1] if op.name == "index" else op.args) if isinstance(leaf, Tensor)]
     if op.name in _TWINS and not op.kwargs and all(x.dtype == th.float32 for x in inputs):
         return _TWINS[op.name](*tree_map_only(Tensor, Tensor.numpy, (op.result, *op.args)))
     return [_through_torch(op)]

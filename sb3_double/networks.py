@@ -58,7 +58,7 @@ class Head(nn.Module):
                 x = self._branch(x, n_minibatches)
             x = activation(layer(x, noise))
         x = self._branch(x, n_minibatches)
-        if x.dtype == th.float32 and not th.is_autocast_enabled(x.device.type):
+        if x.dtype == th.float32 and not th.is_autocast_enabled("cuda" if x.is_cuda else "cpu"):
             return self._outputs(x, noise)
         # In bfloat16 a value near 100 would move in steps of 0.5, more than most gaps between actions.
         with th.autocast(x.device.type, enabled=False):

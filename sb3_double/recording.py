@@ -5,6 +5,7 @@ those left. It is valid only for a function that does the same operations whatev
 """
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from sb3_double.kernels import Operation, kernels_for
 
 _MOST_RECORDINGS = 4
+_GRADIENT_FLAGS = attrgetter("requires_grad", "_backward_hooks")
 
 
 class _Recorder(TorchDispatchMode):
@@ -69,10 +71,12 @@ class Recorded:
 
     It records again when an input's shape, or a weight's memory or `requires_grad`, changes, and it runs the
     function itself while `module`, which holds all the weights, has a hook.
+
+    :param differentiated: the weights whose gradient the function takes
     """
 
-    def __init__(self, function: Callable[..., Any], module: nn.Module) -> None:
-        self._function, self._module = function, module
+    def __init__(self, function: Callable[..., Any], module: nn.Module, differentiated: Sequence[Tensor] = ()) -> None:
+        self._function, self._module, self._differentiated = function, module, differentiated
         self._weights = [*module.parameters(), *module.buffers()]
         self._hooks = [
             getattr(part, name)
@@ -80,16 +84,18 @@ class Recorded:
             for name in ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
         ]
         self._weights_state: list[Any] = []
+        self._has_tensor_hooks = False
         self._recordings: dict[tuple[Any, ...], _Recording] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return Recorded, (self._function, self._module)  # a copy of a recording would no longer share the weights
+        # A copy of a recording would no longer share the weights.
+        return Recorded, (self._function, self._module, self._differentiated)
 
     def __call__(self, *inputs: np.ndarray) -> Any:
-        state = [(weight.data_ptr(), weight.requires_grad, not weight._backward_hooks) for weight in self._weights]
+        state = [*map(Tensor.data_ptr, self._weights), *map(_GRADIENT_FLAGS, self._differentiated)]
         if state != self._weights_state or len(self._recordings) > _MOST_RECORDINGS:
             self._weights_state, self._recordings = state, {}
-            self._has_tensor_hooks = any(weight._backward_hooks for weight in self._weights)
+            self._has_tensor_hooks = any(weight._backward_hooks is not None for weight in self._differentiated)
         if not self._has_tensor_hooks and not any(self._hooks):
             key = tuple([(array.shape, array.dtype) for array in inputs])
             recording = self._recordings.get(key) or self._recordings.setdefault(

@@ -55,24 +55,15 @@ class Quantile(Returns):
         self.register_buffer("levels", (th.arange(n_quantiles)[:, None] + 0.5) / n_quantiles, persistent=False)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        return _QuantileHuber.apply(outputs, targets, self.levels)
-
-
-class _QuantileHuber(th.autograd.Function):
-    """The loss has a term for each pair of quantiles. Its slope falls out of the same pass, so keep that."""
-
-    @staticmethod
-    def forward(ctx: th.autograd.function.FunctionCtx, outputs: Tensor, targets: Tensor, levels: Tensor) -> Tensor:
-        excess = outputs.unsqueeze(-1) - targets.unsqueeze(-2)
+        """The quantile Huber loss has a term for each pair of quantiles. Its slope falls out of the same pass."""
+        fixed = outputs.detach()
+        excess = fixed.unsqueeze(-1) - targets.unsqueeze(-2)
         clipped = excess.clamp(-1, 1)
         # |level - [excess > 0]| * clipped, without a comparison.
-        slope = th.addcmul(clipped * levels, clipped.relu(), 1 - 2 * levels)
-        ctx.save_for_backward(slope.mean(-1))
-        return excess.sub_(clipped, alpha=0.5).mul_(slope).sum((-1, -2)) / targets.shape[-1]
-
-    @staticmethod
-    def backward(ctx: th.autograd.function.BackwardCFunction, *grads: Tensor) -> tuple[Tensor, None, None]:
-        return grads[0].unsqueeze(-1) * ctx.saved_tensors[0], None, None
+        slopes = (clipped * self.levels).addcmul_(clipped.relu(), 1 - 2 * self.levels)
+        losses = excess.sub_(clipped, alpha=0.5).mul_(slopes).sum(-1)
+        # The second term is zero. It hands autograd the slope, which spares a backward pass over all pairs.
+        return (losses + (outputs - fixed) * slopes.sum(-1)).sum(-1) / self.size
 
 
 class Categorical(Returns):

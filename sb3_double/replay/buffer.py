@@ -192,7 +192,7 @@ class TimelineReplayBuffer(ReplayBuffer):
         for start in range(0, n_updates, together):
             slots = self.draw(batch_size, rng, min(together, n_updates - start))
             obs, next_obs, actions, rewards, discounts, last = self._gather(slots.ravel(), env)
-            discounts = np.where(self.timeline.terminated[last], np.float32(0), np.float32(discounts))
+            discounts = ~self.timeline.terminated[last] * np.float32(discounts)
             arrays = [*obs.values(), *next_obs.values()] if self.timeline.is_dict else [obs, next_obs]
             arrays += [column.reshape(-1, batch_size) for column in (actions - self._first_action, rewards, discounts)]
             if self.prioritized:
@@ -201,8 +201,8 @@ class TimelineReplayBuffer(ReplayBuffer):
                 arrays.append(self.timeline.next_masks[last])
             tensors = to_device(arrays, self.device)
             parts = zip(*(tensor.chunk(len(slots)) for tensor in tensors), strict=True) if len(slots) > 1 else [tensors]
-            for own_tensors, own_slots in zip(parts, slots, strict=True):
-                yield self._as_batch(iter(own_tensors)), own_slots
+            for update, own_tensors in enumerate(parts):
+                yield self._as_batch(iter(own_tensors)), slots[update]
 
     def _as_batch(self, tensors: Iterator[th.Tensor]) -> Batch:
         def observations() -> Any:

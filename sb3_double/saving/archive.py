@@ -92,6 +92,8 @@ def reading(file: File, suffix: str, kinds: tuple[str, ...], trusted: bool = Fal
     name = getattr(file, "name", file) if not isinstance(file, os.PathLike) else file
     try:
         with opened(file, suffix) as stream, zipfile.ZipFile(stream) as archive:
+            if "data" not in archive.namelist() and _HEADER not in archive.namelist():
+                raise zipfile.BadZipFile("its header is missing")  # the end of a cut file can be the end of a member
             if _HEADER not in archive.namelist():
                 raise ValueError(f"{name} was not saved by sb3_double. For SB3's own DQN, use from_dqn(DQN.load(...)).")
             header = json.loads(archive.read(_HEADER))

@@ -79,7 +79,7 @@ def _filled(rows: Any, buffer: ReplayBuffer) -> Any:
 def read(archive: Reader, make: MakeBuffer) -> ReplayBuffer:
     data, buffer = archive.values(MEMBER), make(None)
     if withheld := find_withheld(data):
-        raise withheld.error("replay buffer")
+        raise ValueError(f"The buffer holds a pickled {withheld.record['name']}. Pass trusted=True if you trust it.")
     _require_same_task(data, buffer)
     stored_class = data.get("class", TimelineReplayBuffer.__name__)
     if isinstance(buffer, TimelineReplayBuffer) and "timeline" in data:

@@ -6,7 +6,7 @@ What JSON lacks becomes a record `{"$": kind, ...}`. What no record covers is pi
 import base64
 import contextlib
 import os
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -105,6 +105,8 @@ def encode(value: Any, write_array: Callable[[np.ndarray], str]) -> Any:
         return os.fspath(value)
     if isinstance(value, Withheld):
         return value.record["name"] if value.record["$"] == "import" else value.record
+    if type(value) is OrderedDict:  # as SB3's observations are
+        value = dict(value)
     if type(value) is list:
         return [each(item) for item in value]
     if type(value) is dict and all(isinstance(key, str) and key != "$" for key in value):

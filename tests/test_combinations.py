@@ -1,0 +1,79 @@
+"""Every pair of option values trains, saves, loads and goes on exactly as if it had not stopped."""
+
+import itertools
+import random
+
+import pytest
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
+from tasks import DICT, GRID, IMAGE, QUICK, SMALL_NETWORK, VECTOR, Noise, assert_same_weights, policy_for
+
+from sb3_double.presets import AGENTS
+
+SPACES = {"vector": VECTOR, "image": IMAGE, "grid": GRID, "dict": DICT}
+CHOICES = {
+    "agent": list(AGENTS),
+    "space": list(SPACES),
+    "n_envs": [1, 3],
+    "normalize": [False, True],
+    "selector": ["online", "target"],
+    "evaluator": ["online", "target"],
+    "estimators": [
+        {},
+        {"n_estimators": 2, "target_rule": "td3", "shared_layers": 1},
+        {"n_estimators": 3, "target_rule": "maxmin"},
+        {"n_estimators": 2, "shared_batch": True, "identical_init": False},
+        {"n_estimators": 2, "shared_batch": False, "partition": "transition"},
+        {"n_estimators": 2, "shared_batch": False, "partition": "episode"},
+    ],
+    "returns": [{"n_atoms": None}, {"n_atoms": None, "loss": "huber"}, {"n_atoms": 5}, {"n_quantiles": 4}],
+    "dueling": [False, "mean", "max"],
+    "prioritized": [False, "proportional", "rank"],
+    "n_steps": [1, 3],
+    "noisy": [False, True],
+    "shared_bias": [False, True],
+    "action_masking": [False, True],
+    "compress_frames": [False, True],
+    "precision": ["float32", "bfloat16"],
+    "eager": [False, True],
+    "optimizer": ["adam", "rmsprop"],
+}
+
+
+def covering_cases():
+    """Random cases, each the best of a few, until every pair of values has occurred."""
+    rng = random.Random(0)
+    values = [[(name, index) for index in range(len(options))] for name, options in CHOICES.items()]
+    missing = {pair for one, other in itertools.combinations(values, 2) for pair in itertools.product(one, other)}
+    while missing:
+        forced = dict(min(missing))
+        candidates = [list((dict(map(rng.choice, values)) | forced).items()) for _ in range(20)]
+        best = max(candidates, key=lambda case: len(missing.intersection(itertools.combinations(case, 2))))
+        missing -= set(itertools.combinations(best, 2))
+        yield {name: CHOICES[name][index] for name, index in best}
+
+
+@pytest.mark.filterwarnings("ignore:precision")
+@pytest.mark.parametrize("case", list(covering_cases()))
+def test_pairwise(case, tmp_path):
+    options = dict(case)
+    agent, space, n_envs = AGENTS[options.pop("agent")], SPACES[options.pop("space")], options.pop("n_envs")
+    normalize = options.pop("normalize")
+    options |= options.pop("estimators") | options.pop("returns")
+    options = {name: value for name, value in options.items() if name not in ("estimators", "returns")}
+    narrow = {"features_extractor_kwargs": {"features_dim": 8}} if space in (IMAGE, GRID) else {}
+
+    def make_env():
+        env = make_vec_env(lambda: Noise(space, masked=options["action_masking"]), n_envs)
+        return VecNormalize(env, norm_obs=space == VECTOR) if normalize else env
+
+    settings = QUICK | {"buffer_size": 75, "train_freq": 4, "policy_kwargs": SMALL_NETWORK | narrow}
+    model = agent(policy_for(space), make_env(), **settings, **options).learn(96)
+    model.save_checkpoint(tmp_path / "run")
+    loaded = agent.load_checkpoint(tmp_path / "run", make_env())
+    n_updates = model._n_updates
+    assert n_updates > 0
+    for each in (model, loaded):
+        each.train(4, 8)
+    assert_same_weights(model, loaded)
+    assert loaded.learn(24, reset_num_timesteps=False)._n_updates > n_updates + 4

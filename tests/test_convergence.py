@@ -1,0 +1,69 @@
+"""Agents reach the exact Q* of a stochastic task with terminations and time limits."""
+
+import numpy as np
+import pytest
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import Monitor
+from tasks import Chain
+
+from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, ComposedDQN, DoubleDQN, DuelingDQN, Rainbow, StepSchedule
+
+STEPS = 12_000
+# Sampling alone leaves an error of about 0.03. Taking time limits for terminations costs more than 0.4.
+TOLERANCE = 0.09
+
+
+@pytest.mark.parametrize(
+    ("agent", "options"),
+    [
+        (ComposedDQN, {}),
+        (DoubleDQN, {}),
+        (DuelingDQN, {}),
+        (DNDDQL, {}),
+        (DHDDQL, {}),
+        (ClippedDoubleDQN, {}),
+        (C51, {}),
+        (Rainbow, {}),
+        (Rainbow, {"n_steps": 1, "action_masking": True}),
+        (DNDDQL, {"dueling": True, "prioritized": True, "n_steps": 3, "n_atoms": 51, "noisy": True}),
+        (DHDDQL, {"partition": "episode", "prioritized": "rank", "n_steps": 2, "dueling": "max"}),
+        (ClippedDoubleDQN, {"target_rule": "maxmin", "n_estimators": 3, "n_atoms": 31, "action_masking": True}),
+        (DNDDQL, {"n_quantiles": 16, "partition": "transition"}),
+        (DoubleDQN, {"precision": "bfloat16"}),
+    ],
+    ids=lambda value: getattr(value, "__name__", str(value)),
+)
+@pytest.mark.filterwarnings("ignore:precision")
+def test_reaches_the_exact_values(agent, options):
+    # Uncorrected n-step returns are right only where the actions do not change the return.
+    env = Chain(actions_matter=(agent.preset | options).get("n_steps", 1) == 1, masked="action_masking" in options)
+    model = agent(
+        "MlpPolicy",
+        env,
+        gamma=Chain.GAMMA,
+        learning_rate=StepSchedule(0.02, 0, STEPS),
+        buffer_size=STEPS,
+        batch_size=128,
+        train_freq=12,
+        target_update_interval=240,
+        exploration_initial_eps=1.0,
+        exploration_final_eps=1.0,
+        policy_kwargs={"net_arch": [16]},
+        seed=0,
+        **options,
+    ).learn(STEPS)
+    errors = np.abs(model.q_values(np.arange(3)) - env.optimal_values())
+    assert errors[:, env.legal].max() < TOLERANCE
+
+
+def test_her_solves_bit_flipping_where_plain_replay_fails():
+    def success_rate(**options):
+        env = Monitor(BitFlippingEnv(n_bits=11, max_steps=11))
+        model = DNDDQL("MultiInputPolicy", env, gamma=0.9, seed=0, **options).learn(12_000)
+        _, lengths = evaluate_policy(model, env, 40, return_episode_rewards=True)
+        return np.mean(np.array(lengths) < 11)
+
+    assert success_rate(replay_buffer_class=HerReplayBuffer) > 0.8
+    assert success_rate() < 0.3

@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+import torch as th
+from gymnasium.wrappers import TransformReward
+from hypothesis import given
+from hypothesis import strategies as st
+from sb3_contrib.common.utils import quantile_huber_loss
+from tasks import Counter, TwoArms
+
+from sb3_double import C51, ComposedDQN, StepSchedule
+from sb3_double.returns import Categorical, Quantile
+
+on_and_between_atoms = st.one_of(st.integers(-12, 12).map(float), st.floats(-12, 12, width=32))
+
+
+@given(on_and_between_atoms, st.one_of(st.sampled_from([0.0, 0.5, 1.0]), st.floats(0, 1)), st.integers(0, 100))
+def test_projection_keeps_mass_and_mean(reward, discount, seed):
+    returns = Categorical(11)
+    returns.set_range(-5, 5)
+    logits = th.randn(1, 11, generator=th.Generator().manual_seed(seed))
+    expected, mean = np.zeros(11), 0.0
+    for atom, mass in zip(range(-5, 6), logits.softmax(-1)[0].tolist(), strict=True):
+        value = min(max(reward + discount * atom, -5), 5)
+        mean += mass * value
+        for index in range(11):
+            expected[index] += mass * max(1 - abs(value - (index - 5)), 0)
+
+    projected = returns.backup(logits, th.tensor([reward]), th.tensor([discount]))
+
+    np.testing.assert_allclose(projected[0], expected, atol=1e-5)
+    assert projected.min() >= 0
+    assert projected.sum() == pytest.approx(1, abs=1e-5)
+    assert returns.target_mean(projected).item() == pytest.approx(mean, abs=1e-4)
+
+
+def test_quantile_loss_and_gradient_equal_sb3_contribs():
+    generator = th.Generator().manual_seed(0)
+    current = (2 * th.randn(16, 9, generator=generator)).requires_grad_()
+    target = 2 * th.randn(16, 9, generator=generator)
+    ours, theirs = Quantile(9).loss(current, target).mean(), quantile_huber_loss(current, target)
+    th.testing.assert_close(ours, theirs)
+    th.testing.assert_close(th.autograd.grad(ours, current), th.autograd.grad(theirs, current))
+
+
+def on_two_arms(**options):
+    settings = {"exploration_final_eps": 1.0, "learning_rate": StepSchedule(0.02, 0, 6000), "batch_size": 128}
+    return ComposedDQN("MlpPolicy", TwoArms(), seed=0, policy_kwargs={"net_arch": [16]}, **settings, **options).learn(
+        6000
+    )
+
+
+@pytest.mark.parametrize("options", [{"n_atoms": 21}, {"n_atoms": 13, "v_min": -1, "v_max": 11}, {"n_quantiles": 20}])
+def test_a_two_peaked_return_is_recovered(options):
+    model = on_two_arms(**options)
+    values, probabilities = (array[0, 0, 0] for array in model.return_distribution(np.array(0)))
+    assert probabilities[abs(values) < 1.1].sum() == pytest.approx(0.8, abs=0.06)
+    assert probabilities[abs(values - 10) < 1.1].sum() == pytest.approx(0.2, abs=0.06)
+    assert model.q_values(np.array(0))[0, 0, 0] == pytest.approx(values @ probabilities, abs=1e-4)
+
+
+def test_the_default_loss_learns_the_mean_and_huber_does_not():
+    np.testing.assert_allclose(on_two_arms().q_values(np.array(0))[0, 0], [2, 1], atol=0.25)
+    np.testing.assert_allclose(on_two_arms(loss="huber").q_values(np.array(0))[0, 0], [0.25, 1], atol=0.1)
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, -50])
+def test_the_derived_range_holds_the_returns(scale):
+    env = TransformReward(Counter(), lambda reward: scale * reward)
+    low, high = C51("MlpPolicy", env, learning_starts=10).learn(20).return_range
+    assert (low, high) == pytest.approx((-100 * abs(scale), 100 * abs(scale)))
+
+
+def test_returns_that_outgrow_a_derived_range_stop_training():
+    task = Counter(length=50)
+    env = TransformReward(task, lambda reward: 100.0 if task.total > 500 else 0.0)
+    with pytest.raises(ValueError, match="v_min.*v_max"):
+        C51("MlpPolicy", env, learning_starts=100, train_freq=100).learn(3000)
+
+
+def test_a_chosen_range_that_is_too_narrow_gets_one_warning():
+    with pytest.warns(UserWarning, match="v_min=-10 to v_max=10") as caught:
+        C51("MlpPolicy", Counter(), v_min=-10, v_max=10, learning_starts=100, train_freq=100).learn(5000)
+    assert len(caught) == 1
