@@ -1,0 +1,89 @@
+"""Scores any agent on episodes that depend only on the run's seed, and leaves its training as it was."""
+
+import contextlib
+import random
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+from sb3_contrib import QRDQN
+from sb3_contrib.common.maskable.utils import get_action_masks
+from stable_baselines3 import DQN
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_double.overestimation import measure_overestimation
+from sb3_double.overestimation.environment import evaluation_env
+from sb3_double.study.manager import RunManager
+
+_ENVS_AT_ONCE = 10
+
+
+class Scorekeeper(gym.Wrapper):
+    """Adds up each game beneath the wrappers that clip rewards or end an episode at a lost life."""
+
+    def __init__(self, env: gym.Env, max_steps: int) -> None:
+        super().__init__(env)
+        self.game_scores: list[float] = []
+        self._max_steps, self._steps = max_steps, 0
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        self.game_scores.append(0.0)
+        self._steps = 0
+        return self.env.reset(**kwargs)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        self.game_scores[-1] += float(reward)
+        self._steps += 1
+        return obs, reward, terminated, truncated or self._steps >= self._max_steps, info
+
+
+def evaluate(model: Any, manager: RunManager, point: int, n_episodes: int) -> dict[str, Any]:
+    """:param point: the number of this evaluation within its run"""
+    protocol = manager.run.cell.evaluation
+    is_dqn = isinstance(model, DQN | QRDQN)
+
+    def environments(count: int) -> contextlib.closing[VecEnv]:
+        return contextlib.closing(
+            manager.create_evaluation_envs(count, lambda env: Scorekeeper(env, protocol["max_episode_steps"]))
+        )
+
+    # Training seeds lie below 2**31.
+    seed = 2**31 + int(np.random.default_rng([manager.run.seed, point]).integers(2**30))
+    scores: list[float] = []
+    while (missing := n_episodes - len(scores)) > 0:
+        first_seed = seed + len(scores)
+        with environments(min(missing, _ENVS_AT_ONCE)) as fresh, evaluation_env(model, fresh, first_seed) as env:
+            # For tasks and policies that use the global generators. `evaluation_env` puts them back.
+            random.seed(first_seed)
+            np.random.seed(first_seed)
+            th.default_generator.manual_seed(first_seed)
+            epsilon = protocol["epsilon"] if is_dqn else 0.0
+            scores += _play(model, env, epsilon, is_dqn or manager.deterministic_eval, first_seed)
+    if not np.isfinite(scores).all():
+        raise ValueError("The task paid a reward that is not finite during evaluation.")
+    result: dict[str, Any] = {"scores": scores, "epsilon": protocol["epsilon"] if is_dqn else None}
+    if is_dqn and protocol["overestimation"]:
+        with environments(min(n_episodes, _ENVS_AT_ONCE)) as fresh:
+            measured = measure_overestimation(model, fresh, n_episodes, seed=seed)
+        values = {"bias": measured.bias, "predicted": measured.predicted, "actual": measured.actual}
+        result |= {name: value for name, value in values.items() if np.isfinite(value)}
+    return result
+
+
+def _play(model: Any, env: VecEnv, epsilon: float, deterministic: bool, seed: int) -> list[float]:
+    """One whole game in each environment."""
+    # Not the stream that Gymnasium makes of the same seed.
+    rng = np.random.default_rng([seed, 1])
+    obs, state, starts = env.reset(), None, np.ones(env.num_envs, bool)
+    games = [(scores, len(scores)) for scores in env.get_attr("game_scores")]
+    while any(len(scores) == number for scores, number in games):
+        masks = {"action_masks": get_action_masks(env)} if getattr(model, "action_masking", False) else {}
+        actions, state = model.predict(obs, state, starts, deterministic=deterministic, **masks)
+        if epsilon:
+            draws = rng.random((env.num_envs, model.action_space.n)) + masks.get("action_masks", 0)
+            random_actions = draws.argmax(axis=1) + model.action_space.start
+            actions = np.where(rng.random(env.num_envs) < epsilon, random_actions, actions)
+        obs, _, starts, _ = env.step(actions)
+    return [scores[number - 1] for scores, number in games]

@@ -1,0 +1,76 @@
+"""`sb3-double study`: does the runs of a plan that are not finished yet."""
+
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+from sb3_double.study.folder import claimed, joined_with_stored, write_cells
+from sb3_double.study.launcher import Launcher
+from sb3_double.study.plan import Plan
+from sb3_double.study.preflight import check_cells
+from sb3_double.study.runs import LOG, Run
+from sb3_double.study.training import Machine, Training
+
+
+def list_runs(plan: Plan, root: Path, launcher: Launcher) -> None:
+    joined_with_stored(root, plan.cells)
+    memory = check_cells(plan.cells)
+    runs = _seed_by_seed(plan, root)
+    states = [run.read().state for run in runs]
+    rows = [("agent", "task", "seed", "steps", "memory", "state")]
+    for run, state in zip(runs, states, strict=True):
+        cell, gigabytes = run.cell, memory[run.cell.folder] / 1e9
+        rows.append((cell.agent, cell.task, str(run.seed), f"{cell.n_timesteps:,}", f"{gigabytes:.1f} GB", state))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    pending = [run for run, state in zip(runs, states, strict=True) if state != "finished"]
+    peak = launcher.peak_memory([memory[run.cell.folder] for run in pending])
+    print(
+        f"{len(pending):,} of {len(runs):,} runs to do, {sum(run.cell.n_timesteps for run in pending):,} steps. "
+        f"{launcher.jobs or 1} at a time need up to {peak / 1e9:.1f} GB."
+    )
+
+
+def run_study(plan: Plan, root: Path, launcher: Launcher) -> bool:
+    """Tell whether every run has finished."""
+    runs = _seed_by_seed(plan, root)
+    joined_with_stored(root, plan.cells)  # a refusal is quicker than the checks, and creates no folder
+    unfinished = {run.cell.folder for run in runs if run.read().state != "finished"}
+    memory = check_cells([cell for cell in plan.cells if cell.folder in unfinished])
+    if launcher.slurm is not None:
+        launcher = replace(launcher, slurm=plan.slurm | launcher.slurm)
+    with claimed(root):
+        write_cells(root, joined_with_stored(root, plan.cells))
+        tally = _Tally(runs)
+        pending = list(tally.pending)
+        print(f"{len(pending):,} of {len(runs):,} runs to do in {root}", flush=True)
+        machine = Machine(plan.imports, launcher.device, launcher.threads)
+        works = [Training(run, machine) for run in pending]
+        launcher.launch(works, [memory[run.cell.folder] for run in pending], root, tally.status)
+    words, _ = tally.status()
+    for run in tally.pending:
+        record = run.read()
+        print(f"{record.state.upper()}: {run}. {record.error or 'It was cut off.'} See {run.folder / LOG}")
+    print(f"{words}.")
+    return not tally.pending
+
+
+def _seed_by_seed(plan: Plan, root: Path) -> list[Run]:
+    """In this order, a part of a study is already a fair comparison."""
+    return sorted((run for cell in plan.cells for run in cell.runs(root)), key=lambda run: run.seed)
+
+
+class _Tally:
+    def __init__(self, runs: list[Run]) -> None:
+        self._n_runs, self._steps = len(runs), sum(run.cell.n_timesteps for run in runs)
+        self.pending = runs
+        self.status()
+
+    def status(self) -> tuple[str, float]:
+        records = [(run, record) for run in self.pending if (record := run.read()).state != "finished"]
+        self.pending = [run for run, _ in records]
+        left = sum(max(run.cell.n_timesteps - rec.timesteps, 0) for run, rec in records if rec.state != "failed")
+        failed = Counter(record.state for _, record in records)["failed"]
+        words = f"{self._n_runs - len(records):,} of {self._n_runs:,} runs finished"
+        return words + (f", {failed:,} failed" if failed else ""), 1 - left / self._steps

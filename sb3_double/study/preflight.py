@@ -1,0 +1,90 @@
+"""Builds each agent once before any run starts, to find bad settings and the memory that a run needs."""
+
+import contextlib
+import inspect
+import io
+import json
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.utils import ALGOS
+
+from sb3_double.presets import AGENTS
+from sb3_double.replay import TimelineReplayBuffer
+from sb3_double.study.errors import StudyError, one_line, require_known
+from sb3_double.study.evaluation import Scorekeeper
+from sb3_double.study.manager import RunManager
+from sb3_double.study.runs import Cell, Run
+from sb3_double.values import NAMES
+
+_ZOO_KEYS = (
+    *("n_timesteps", "n_envs", "policy", "normalize", "frame_stack", "env_kwargs", "env_wrapper", "vec_env_wrapper"),
+    *("callback", "monitor_kwargs", "noise_type", "noise_std"),
+)
+_SET_BY_THE_STUDY = {"env", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model"}
+_SMALL_BUFFER = 1024
+_BYTES_BESIDE_FRAMES = 64  # action, reward, flags and priorities, rounded up
+
+
+def setting_names(algo: str) -> set[str]:
+    arguments = NAMES if algo in AGENTS else inspect.signature(ALGOS[algo]).parameters
+    return {*arguments, *_ZOO_KEYS} - _SET_BY_THE_STUDY
+
+
+def check_cells(cells: list[Cell]) -> dict[str, int]:
+    """The bytes that a run needs once its buffer is full, by cell folder."""
+    buffers: dict[str, int] = {}
+    kinds = {}
+    for cell in cells:
+        # All Atari games have the same screen, and building each of them for each agent would take minutes.
+        kind = json.dumps(cell.identity | ({"env": "atari"} if ExperimentManager.is_atari(cell.env) else {}))
+        kinds[cell.folder] = kind
+        if kind not in buffers:
+            try:
+                buffers[kind] = _build(cell)
+            except Exception as error:
+                raise StudyError(f"{cell.agent} on {cell.task}: {one_line(error)}") from error
+    process = psutil.Process().memory_info().rss
+    return {folder: process + buffers[kind] for folder, kind in kinds.items()}
+
+
+def _build(cell: Cell) -> int:
+    for name in cell.settings:
+        require_known("setting", name, setting_names(cell.algo))
+    scale = 1.0
+    parameter = inspect.signature(ALGOS[cell.algo]).parameters.get("buffer_size")
+    if parameter is not None and cell.algo not in AGENTS:
+        # SB3 reserves the whole buffer at once, which the machine that only submits jobs may not be able to.
+        size = cell.settings.get("buffer_size", parameter.default)
+        if type(size) is not int or size < 1:
+            raise StudyError(f"buffer_size must be a whole number from 1 up, not {size!r}.")
+        scale, cell = size / _SMALL_BUFFER, replace(cell, settings=cell.settings | {"buffer_size": _SMALL_BUFFER})
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        manager = RunManager(Run(cell, 0, Path(folder)), "cpu", [])
+        model = manager.build_model()
+        assert model.env is not None
+        with contextlib.closing(model.env):
+            manager.create_evaluation_envs(1, lambda env: Scorekeeper(env, 1)).close()
+            return round(scale * _buffer_bytes(model))
+
+
+def _buffer_bytes(model: Any) -> int:
+    buffer = getattr(model, "replay_buffer", None) or getattr(model, "rollout_buffer", None)
+    if not isinstance(buffer, TimelineReplayBuffer):
+        values = vars(buffer).values() if buffer else ()
+        arrays = [part for value in values for part in (value.values() if isinstance(value, dict) else [value])]
+        return sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+    before = model.env.reset()
+    after = model.env.step(np.full(model.n_envs, model.action_space.start))[0]
+    if not isinstance(before, dict):
+        before, after = {"": before}, {"": after}
+    frames = sum(
+        store.bytes_per_step(store.cut(before[key][0]), store.cut(after[key][0]))
+        for key, store in buffer.timeline.stores.items()
+    )
+    return buffer.timeline.capacity * (frames + _BYTES_BESIDE_FRAMES)

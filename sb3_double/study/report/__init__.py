@@ -1,0 +1,1 @@
+"""`sb3-double report`: from run folders to a page, tables and figures."""

@@ -1,0 +1,153 @@
+"""Reads study folders and plain Zoo log folders into one list of results. Nothing in them is executed."""
+
+import json
+import zipfile
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import yaml
+
+from sb3_double.overestimation.callback import FILE_NAME as OVERESTIMATION_FILE
+from sb3_double.study.errors import StudyError, one_line
+from sb3_double.study.folder import MANIFEST, read_cells
+from sb3_double.study.runs import RECORD, Run
+
+_TASK_SETTINGS = ("env_kwargs", "env_wrapper", "vec_env_wrapper")
+_ZOO_ARGUMENTS = ("n_timesteps", "env_kwargs", "eval_env_kwargs", "trained_agent")
+
+Curve = dict[int, float]
+
+
+@dataclass
+class Result:
+    """One run. Only those in the state "finished" enter the statistics.
+
+    :param settings: equal for runs that may be pooled
+    :param conditions: should be equal for the agents that are compared on a task
+    """
+
+    agent: str
+    task: str
+    env: str
+    seed: str
+    folder: Path
+    state: str = "unreadable"
+    remark: str = ""
+    timesteps: int = 0
+    seconds: float = np.nan
+    scores: Curve = field(default_factory=dict)
+    biases: Curve = field(default_factory=dict)
+    settings: Any = None
+    conditions: dict[str, Any] = field(default_factory=dict)
+    protocol: str = ""
+    versions: list[dict[str, str]] = field(default_factory=list)
+
+    @property
+    def final_score(self) -> float:
+        return self.scores[max(self.scores)] if self.state == "finished" else np.nan
+
+    @property
+    def final_bias(self) -> float:
+        return self.biases[max(self.biases)] if self.state == "finished" and self.biases else np.nan
+
+
+def read_results(folders: list[Path]) -> list[Result]:
+    results = []
+    for folder in folders:
+        if not folder.is_dir():
+            raise StudyError(f"{folder} is not a folder.")
+        studies = sorted(path.parent for path in folder.rglob(MANIFEST))
+        found = [_from_study(run) for root in studies for cell in read_cells(root) for run in cell.runs(root)]
+        # By length first, so that run 10 comes after run 9.
+        logs = sorted(folder.rglob("args.yml"), key=lambda path: (len(str(path)), path))
+        found += [_from_zoo(path) for path in logs if not (path.parents[1] / RECORD).exists()]
+        if not found:
+            raise StudyError(f"{folder} holds neither a study nor RL Zoo runs.")
+        results += found
+    _separate_settings(results)
+    _mark_repeats(results)
+    return results
+
+
+def _from_study(run: Run) -> Result:
+    cell = run.cell
+    result = Result(cell.agent, cell.task, cell.env, str(run.seed), run.folder, settings=cell.identity)
+    try:
+        record = run.read()
+    except StudyError as error:
+        result.remark = str(error)
+        return result
+    result.state, result.timesteps, result.seconds = record.state, record.timesteps, record.seconds
+    resumed = f"Resumed at step {', '.join(map(str, record.resumed_at))}." if record.resumed_at else ""
+    result.remark, result.versions = record.error or resumed, record.versions
+    result.scores = {item["timesteps"]: float(np.mean(item["scores"])) for item in record.evaluations}
+    result.biases = {item["timesteps"]: item["bias"] for item in record.evaluations if "bias" in item}
+    result.conditions = {name: cell.settings.get(name) for name in _TASK_SETTINGS} | {"evaluation": cell.evaluation}
+    if record.state == "finished":
+        last = record.evaluations[-1]
+        acting = "by its policy, with no ε" if last["epsilon"] is None else f"at ε = {last['epsilon']:g}"
+        result.protocol = f"the final model over {len(last['scores'])} episodes, {acting}"
+    return result
+
+
+def _from_zoo(args_file: Path) -> Result:
+    folder, env_name = args_file.parents[1], args_file.parent.name
+    result = Result(folder.parent.name, env_name, env_name, "", folder)
+    try:
+        args, config = _read_zoo_yaml(args_file), _read_zoo_yaml(args_file.with_name("config.yml"))
+        result.agent, result.task, result.env, result.seed = args["algo"], args["env"], args["env"], args["seed"]
+        if args.get("optimize_hyperparameters") == "true":
+            result.state, result.remark = "search", "A search leaves no model."
+            return result
+        budget = int(args["n_timesteps"]) if int(args["n_timesteps"]) > 0 else float(config["n_timesteps"])
+        result.settings = [config, [args.get(name) for name in _ZOO_ARGUMENTS]]
+        result.conditions = {name: config.get(name) for name in _TASK_SETTINGS}
+        if (folder / "evaluations.npz").exists():
+            with np.load(folder / "evaluations.npz") as saved:
+                result.scores = dict(zip(saved["timesteps"].tolist(), saved["results"].mean(1).tolist(), strict=True))
+        if (folder / OVERESTIMATION_FILE).exists():
+            result.biases = pd.read_csv(folder / OVERESTIMATION_FILE, index_col="timesteps")["bias"].dropna().to_dict()
+    except (OSError, ValueError, LookupError, TypeError, EOFError, yaml.YAMLError, zipfile.BadZipFile) as error:
+        result.remark = one_line(error)
+        return result
+    result.timesteps = max(result.scores, default=0)
+    # The Zoo also saves a model after Ctrl-C, so the model alone does not show that the run has ended.
+    is_cut_off = bool(result.scores) and result.timesteps + int(args.get("eval_freq", 0)) <= budget
+    if is_cut_off or not (folder / f"{env_name}.zip").exists():
+        result.state = "unfinished"
+    elif not result.scores or not np.isfinite(list(result.scores.values())).all():
+        result.state, result.remark = "unevaluated", "It has no evaluation. Train with a lower --eval-freq."
+        result.scores = {}
+    else:
+        result.state = "finished"
+        result.protocol = f"the Zoo's last evaluation during training, over {args.get('eval_episodes')} episodes"
+    return result
+
+
+def _read_zoo_yaml(path: Path) -> dict[str, Any]:
+    """The Zoo dumps an `OrderedDict` with Python tags. This loader ignores tags, and gives every value as text."""
+    content = yaml.load(path.read_bytes(), yaml.BaseLoader)
+    return content if isinstance(content, dict) else dict(content[0])
+
+
+def _separate_settings(results: list[Result]) -> None:
+    """Runs of one name but different settings are different agents."""
+    kinds: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for result in [result for result in results if result.settings is not None]:
+        known, settings = kinds[result.agent, result.task], json.dumps(result.settings, sort_keys=True)
+        if settings not in known:
+            known.append(settings)
+        if index := known.index(settings):
+            result.agent += f" (settings {index + 1})"
+
+
+def _mark_repeats(results: list[Result]) -> None:
+    """A seed that ran twice is one sample."""
+    first: dict[tuple[str, str, str], Result] = {}
+    for result in [result for result in results if result.state == "finished"]:
+        if (earlier := first.setdefault((result.agent, result.task, result.seed), result)) is not result:
+            result.state, result.remark = "repeat", f"The same settings and seed as {earlier.folder.name}."

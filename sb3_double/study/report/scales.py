@@ -1,0 +1,78 @@
+"""Puts each task's scores on a scale that others share.
+
+`atari_scores.csv` has the random and human scores of 57 games with no-op starts, as tabulated in DeepMind's dqn_zoo.
+"""
+
+import csv
+import io
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import ale_py
+import gymnasium as gym
+import numpy as np
+
+from sb3_double.study.errors import StudyError
+from sb3_double.study.report.results import Result
+from sb3_double.study.yaml_input import read_limited
+
+gym.register_envs(ale_py)
+
+ATARI_SCORES = Path(__file__).with_name("atari_scores.csv")
+HUMAN, RANGE = "human-normalised", "range-normalised"
+_COLUMNS = ("game", "random", "human")
+
+
+@dataclass(frozen=True)
+class Scale:
+    kind: str
+    zero: float
+    one: float
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return (scores - self.zero) / (self.one - self.zero)
+
+
+def read_reference(path: Path) -> dict[str, Scale]:
+    try:
+        reader = csv.reader(io.StringIO(read_limited(path).decode("utf-8-sig"), newline=""))
+        rows = [(reader.line_num, [text.strip() for text in row]) for row in reader if "".join(row).strip()]
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise StudyError(f"{path} must be a CSV file in UTF-8: {error}.") from error
+    header = [name.lower() for name in rows[0][1]] if rows else []
+    if any(header.count(name) != 1 for name in _COLUMNS):
+        raise StudyError(f"{path} must start with the columns game, random and human, between commas, not {header}.")
+    scales = {}
+    for line, row in rows[1:]:
+        if len(row) != len(header):
+            raise StudyError(f"{path}, line {line}: {len(row)} values for {len(header)} columns.")
+        game, *texts = (row[header.index(name)] for name in _COLUMNS)
+        try:
+            zero, one = map(float, texts)
+        except ValueError:
+            zero = one = math.nan
+        if not -math.inf < zero < one < math.inf:
+            raise StudyError(f"{path}, line {line}: random and human must be rising numbers like 1234.5, not {texts}.")
+        if _key(game) in scales:
+            raise StudyError(f"{path}, line {line}: {game!r} is listed twice.")
+        scales[_key(game)] = Scale(HUMAN, zero, one)
+    return scales
+
+
+def scale_of(results: list[Result], reference: dict[str, Scale]) -> Scale | None:
+    """For the finished runs of one task. None if it has no reference, and all of its scores are the same."""
+    env = results[0].env
+    spec = gym.registry.get(env)
+    # MinAtar's games have the same names, and other scores.
+    game = spec.kwargs["game"] if spec and "AtariEnv" in str(spec.entry_point) else env
+    if scale := reference.get(_key(env)) or reference.get(_key(game)):
+        return scale
+    seen = [score for result in results for score in result.scores.values()]
+    return Scale(RANGE, min(seen), max(seen)) if min(seen) < max(seen) else None
+
+
+def _key(name: str) -> str:
+    """Papers write Ms. Pac-Man, MsPacman and ms_pacman."""
+    return re.sub(r"[\W_]", "", name.lower())

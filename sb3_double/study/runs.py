@@ -1,0 +1,104 @@
+"""What a study consists of, and the record that each run keeps of itself."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from sb3_double.saving.atomic import replacing
+from sb3_double.study.errors import StudyError
+
+RECORD = "run.json"
+LOG = "log.txt"
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One agent on one task.
+
+    :param agent: the name in the report, and `algo` the Zoo's
+    :param task: the name in the report, and `env` Gymnasium's id
+    :param folder: relative to the study's. The run of seed n is in `<folder>_<n + 1>`, as the Zoo counts from 1.
+    :param settings: a whole block of a Zoo hyperparameter file
+    """
+
+    agent: str
+    task: str
+    algo: str
+    env: str
+    folder: str
+    settings: dict[str, Any]
+    evaluation: dict[str, Any]
+    seeds: list[int]
+
+    @property
+    def n_timesteps(self) -> int:
+        return self.settings["n_timesteps"]
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Everything that a result depends on, but the seed."""
+        evaluation = {f"evaluation.{name}": value for name, value in self.evaluation.items()}
+        return {"algo": self.algo, "env": self.env, **self.settings, **evaluation}
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:16]
+
+    def runs(self, root: Path) -> list["Run"]:
+        return [Run(self, seed, root / f"{self.folder}_{seed + 1}") for seed in self.seeds]
+
+
+@dataclass
+class Record:
+    """The content of `run.json`. docs/studies.md describes each field."""
+
+    fingerprint: str
+    state: str = "missing"
+    timesteps: int = 0
+    seconds: float = 0.0
+    error: str = ""
+    resumed_at: list[int] = field(default_factory=list)
+    versions: list[dict[str, str]] = field(default_factory=list)
+    arguments: dict[str, Any] = field(default_factory=dict)
+    evaluations: list[dict[str, Any]] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Run:
+    cell: Cell
+    seed: int
+    folder: Path
+
+    def __str__(self) -> str:
+        return f"{self.cell.agent} on {self.cell.task}, seed {self.seed}"
+
+    def read(self) -> Record:
+        blank = Record(self.cell.fingerprint)
+        if not (self.folder / RECORD).exists():
+            return blank
+        try:
+            record = Record(**read_json(self.folder / RECORD))
+        except TypeError as error:
+            raise StudyError(f"{self.folder / RECORD} is damaged: {error}.") from error
+        if record.fingerprint == blank.fingerprint:
+            return record
+        if record.evaluations:
+            raise StudyError(f"{self.folder} holds results of other settings. Move it away, or use another --out.")
+        return blank
+
+    def write(self, record: Record) -> None:
+        write_json(self.folder / RECORD, asdict(record))
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise StudyError(f"{path} is damaged: {error}.") from error
+
+
+def write_json(path: Path, content: Any) -> None:
+    with replacing(path) as file:
+        file.write(json.dumps(content, indent=1).encode() + b"\n")

@@ -1,0 +1,110 @@
+"""Does work as SLURM job arrays, through submitit."""
+
+import math
+import multiprocessing
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from typing import Any
+
+import submitit
+from submitit.helpers import DelayedSubmission
+
+from sb3_double.study.errors import StudyError, one_line, read_whole, require_known
+from sb3_double.study.processes import Work, note_exit, start
+from sb3_double.study.runs import read_json, write_json
+
+_DEFAULTS: dict[str, Any] = {"job_name": "sb3-double", "time": 240, "signal_delay_s": 120, "stderr_to_stdout": True}
+_MAX_TIMEOUTS = 100
+_MAX_ARRAY = 1000  # SLURM's default limit
+_MEMORY_MARGIN = 1.5
+_SECONDS_BETWEEN_LOOKS = 10
+_SECONDS_UNTIL_KILLED = 60
+
+
+class Job:
+    """Submitit requeues this after a preemption, but not at the time limit, which a fresh start would meet again."""
+
+    def __init__(self, work: Work, seconds_to_stop: float) -> None:
+        self.work, self.seconds_to_stop = work, seconds_to_stop
+
+    def __call__(self) -> None:
+        # Submitit's signal handler can run in the middle of an update, so the work needs a process of its own.
+        self.process: BaseProcess = start(multiprocessing.get_context("fork"), self.work)
+        try:
+            self.process.join()
+        finally:
+            self.process.terminate()
+        note_exit(self.process, self.work)
+        if self.process.exitcode == -signal.SIGTERM:
+            time.sleep(_SECONDS_UNTIL_KILLED)  # a preempted job that ends by itself would count as complete
+        if self.process.exitcode:
+            raise RuntimeError(f"The work did not finish: see {self.work.log}")
+
+
+class ResumableJob(Job):
+    def checkpoint(self) -> DelayedSubmission:
+        if hasattr(self, "process"):
+            self.process.terminate()
+            self.process.join(self.seconds_to_stop)  # after that, the previous checkpoint has to do
+        return DelayedSubmission(ResumableJob(self.work, self.seconds_to_stop))
+
+
+def run_on_slurm(
+    works: Sequence[Work], root: Path, parameters: dict[str, Any], memory: int, show_progress: Callable[[], None]
+) -> None:
+    """Submit what is not in the queue yet, and wait for all of it. The jobs outlive this process."""
+    for command in ("sbatch", "squeue", "srun"):
+        if shutil.which(command) is None:
+            raise StudyError(f"--slurm needs the command {command}, which is not on the PATH.")
+    parameters = _DEFAULTS | parameters
+    for name in ("time", "signal_delay_s"):
+        parameters[name] = read_whole(f"SLURM's {name}", parameters[name], 1, 10**7)
+    if parameters["signal_delay_s"] >= 60 * parameters["time"]:
+        raise StudyError("SLURM's time, in minutes, must be longer than signal_delay_s.")
+    if not parameters.keys() & {"mem", "mem_per_cpu", "mem_per_gpu"}:
+        parameters["mem"] = f"{math.ceil(memory * _MEMORY_MARGIN / 2**20)}M"
+    # Submitit fills in the % codes of a folder's name, and so does SLURM.
+    if "%" in str(root):
+        raise StudyError(f"SLURM cannot write its logs to a path with a % in it, as {root} has.")
+    executor = submitit.SlurmExecutor(root / "slurm", max_num_timeout=_MAX_TIMEOUTS)
+    for name in parameters:
+        require_known("SLURM setting", name, executor._valid_parameters())
+    try:
+        executor.update_parameters(**parameters)
+    except (ValueError, TypeError, AssertionError) as error:
+        raise StudyError(f"Submitit refuses the SLURM settings: {one_line(error)}") from error
+
+    ledger = root / "slurm" / "jobs.json"
+    job_ids = read_json(ledger) if ledger.exists() else {}
+    queued = _queued()
+    if queued is None:
+        raise StudyError("squeue fails, so SLURM seems to be down.")
+    fresh = [work for work in works if job_ids.get(str(work.log)) not in queued]
+    for first in range(0, len(fresh), _MAX_ARRAY):
+        array = fresh[first : first + _MAX_ARRAY]
+        seconds_to_stop = 0.8 * parameters["signal_delay_s"]
+        try:
+            jobs = executor.submit_array([(ResumableJob if w.can_resume else Job)(w, seconds_to_stop) for w in array])
+        except RuntimeError as error:
+            raise StudyError(f"SLURM refuses the jobs: {one_line(error)}") from error
+        job_ids |= {str(work.log): job.job_id for work, job in zip(array, jobs, strict=True)}
+        write_json(ledger, job_ids)
+    ours = {job_ids[str(work.log)] for work in works}
+    arrays = " ".join(sorted({job_id.partition("_")[0] for job_id in ours}))
+    print(f"Submitted {len(fresh)} jobs; {len(works) - len(fresh)} were in the queue already.")
+    print(f"They go on if this command ends. `scancel {arrays}` stops them. SLURM's logs: {root / 'slurm'}", flush=True)
+    while (queued := _queued()) is None or ours & queued:
+        show_progress()
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def _queued() -> set[str] | None:
+    """None while the controller does not answer. Submitit's own job states need accounting, which is optional."""
+    command = ["squeue", "--me", "--all", "--noheader", "--array", "--format=%i"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    return None if result.returncode else set(result.stdout.split())

@@ -1,0 +1,125 @@
+"""A worker of a search: it takes trials from the shared storage until there are enough."""
+
+import gc
+import shutil
+import traceback
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import optuna
+from filelock import BaseFileLock, FileLock, Timeout
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
+
+from sb3_double.return_range import ReturnRangeError
+from sb3_double.study.errors import one_line
+from sb3_double.study.runs import Record
+from sb3_double.study.search_space import SearchSpace
+from sb3_double.study.training import Machine, Training
+
+STORAGE = "optuna.log"
+STUDY_NAME = "tune"
+ENDED = TrialState.COMPLETE, TrialState.PRUNED
+_TRIALS_BEFORE_PRUNING = 5
+_MAX_FAILURES = 3
+
+
+def open_storage(root: Path) -> JournalStorage:
+    """A journal, since SQLite is not safe on the network file systems of clusters."""
+    return JournalStorage(JournalFileBackend(str(root / STORAGE)))
+
+
+@dataclass(frozen=True)
+class Searching:
+    space: SearchSpace
+    root: Path
+    n_trials: int
+    machine: Machine
+    number: int
+    can_resume = True
+
+    @property
+    def log(self) -> Path:
+        return self.root / "workers" / f"{self.number}.txt"
+
+    def __call__(self) -> None:
+        self.machine.imports.load()
+        storage, failures = open_storage(self.root), 0
+        while failures < _MAX_FAILURES and (claim := self._claim(storage)):
+            trial, lock = claim
+            try:
+                failures += not self._try(trial)
+            finally:
+                lock.release()
+            gc.collect()  # a model and its callbacks refer to each other, and hold a buffer
+
+    def died(self, cause: str) -> None:
+        print(f"Worker {self.number} has stopped. {cause} See {self.log}")
+
+    def _claim(self, storage: JournalStorage) -> tuple[optuna.Trial, BaseFileLock] | None:
+        """A trial that a killed worker left behind, or else a new one. Its lock shows that a worker has it."""
+        with FileLock(self.root / "trials" / ".lock"):
+            study_id = storage.get_study_id_from_name(STUDY_NAME)
+            trials = storage.get_all_trials(study_id, deepcopy=False)
+            study = optuna.load_study(
+                study_name=STUDY_NAME,
+                storage=storage,
+                # One seed for all would have every worker try the same settings.
+                sampler=optuna.samplers.TPESampler(seed=len(trials), multivariate=True, constant_liar=True),
+                pruner=optuna.pruners.MedianPruner(n_startup_trials=_TRIALS_BEFORE_PRUNING),
+            )
+            for number in [trial.number for trial in trials if trial.state == TrialState.RUNNING]:
+                if lock := self._lock(number):
+                    trial_id = storage.get_trial_id_from_study_id_trial_number(study_id, number)
+                    if storage.get_trial(trial_id).state == TrialState.RUNNING:  # it may just have ended
+                        return optuna.Trial(study, trial_id), lock
+                    lock.release()
+            if sum(trial.state != TrialState.FAIL for trial in trials) >= self.n_trials:
+                return None
+            trial = study.ask()
+            lock = self._lock(trial.number)
+            assert lock is not None
+            return trial, lock
+
+    def _lock(self, number: int) -> BaseFileLock | None:
+        lock = FileLock(self.root / "trials" / str(number) / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return None
+        return lock
+
+    def _try(self, trial: optuna.Trial) -> bool:
+        """Tell whether the trial ended without a fault."""
+        folder = self.root / "trials" / str(trial.number)
+        try:
+            cell = self.space.cell(trial)
+            trial.set_user_attr("settings", cell.settings)
+            scores: list[float] = []
+            for run in replace(cell, evaluation=cell.evaluation | _QUICK_EVALUATION).runs(folder):
+                if scores and trial.should_prune():
+                    raise optuna.TrialPruned
+                Training(run, self.machine)()
+                scores.append(_late_score(run.read()))
+                trial.report(float(np.mean(scores)), len(scores))
+            trial.study.tell(trial, float(np.mean(scores)))
+        except (optuna.TrialPruned, FloatingPointError, ReturnRangeError) as reason:
+            if not isinstance(reason, optuna.TrialPruned):
+                trial.set_user_attr("diverged", one_line(reason))
+            trial.study.tell(trial, state=TrialState.PRUNED)
+        except Exception as error:
+            traceback.print_exc()
+            trial.set_user_attr("error", f"{one_line(error)} See {self.log}")
+            trial.study.tell(trial, state=TrialState.FAIL)
+            return False
+        shutil.rmtree(folder / self.space.base.folder.partition("/")[0], ignore_errors=True)
+        return True
+
+
+_QUICK_EVALUATION = {"points": 5, "final_episodes": 10, "overestimation": False}
+
+
+def _late_score(record: Record) -> float:
+    """Two evaluations tell a steady agent from one that happens to end well."""
+    return float(np.mean([np.mean(item["scores"]) for item in record.evaluations[-2:]]))

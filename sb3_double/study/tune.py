@@ -1,0 +1,179 @@
+"""`sb3-double tune`: a search on several seeds, and a confirmation of its best trials on fresh ones."""
+
+import warnings
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import optuna
+import yaml
+from optuna.trial import TrialState
+
+from sb3_double.saving.atomic import replacing
+from sb3_double.study.errors import StudyError, one_line
+from sb3_double.study.folder import FORMAT, claimed, differences, read_numbered
+from sb3_double.study.grid import run_study
+from sb3_double.study.launcher import Launcher
+from sb3_double.study.plan import Plan, make_plan, slug
+from sb3_double.study.preflight import check_cells, setting_names
+from sb3_double.study.report.statistics import mean_interval
+from sb3_double.study.report.tables import with_interval
+from sb3_double.study.runs import Cell, write_json
+from sb3_double.study.search_space import SearchSpace, scratch_trial
+from sb3_double.study.training import Machine
+from sb3_double.study.trials import ENDED, STUDY_NAME, Searching, open_storage
+
+# Far from the seeds that a study counts up from 0, so that no reported run was tuned on.
+_FIRST_SEARCH_SEED, _FIRST_CONFIRMATION_SEED = 1_000_000, 2_000_000
+_SHIPPED = "shipped"
+
+
+@dataclass(frozen=True)
+class Search:
+    """:param study: the agent and the task, in the keys of a study file"""
+
+    study: dict[str, Any]
+    fixed: dict[str, Any]
+    ranges: dict[str, dict[str, Any]]
+    n_trials: int
+    n_seeds: int
+    n_confirmed: int
+    n_confirmation_seeds: int
+
+
+def tune(search: Search, root: Path, launcher: Launcher) -> bool:
+    """Tell whether it went without a failure."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    plan, space, memory = _prepare(search)
+    with claimed(root):
+        _require_same_search(root, space)
+        study = optuna.create_study(
+            storage=open_storage(root), study_name=STUDY_NAME, direction="maximize", load_if_exists=True
+        )
+        failed_before = {trial.number for trial in study.get_trials(states=[TrialState.FAIL])}
+
+        def status() -> tuple[str, float]:
+            counts = Counter(trial.state for trial in study.get_trials(deepcopy=False))
+            ended = sum(counts[state] for state in ENDED)
+            words = f"{ended} of {search.n_trials} trials ended, {counts[TrialState.PRUNED]} of them pruned"
+            failed = f", {counts[TrialState.FAIL]} more failed" if counts[TrialState.FAIL] else ""
+            return words + failed, min(ended / search.n_trials, 1)
+
+        machine = Machine(plan.imports, launcher.device, launcher.threads)
+        n_workers = min(launcher.jobs or 1, search.n_trials - len(study.get_trials(states=ENDED)))
+        workers = [Searching(space, root, search.n_trials, machine, number) for number in range(n_workers)]
+        launcher.launch(workers, [memory] * n_workers, root, status)
+        failures = [trial for trial in study.get_trials(states=[TrialState.FAIL]) if trial.number not in failed_before]
+        for trial in failures:
+            print(f"FAILED: trial {trial.number}. {trial.user_attrs['error']}")
+        words, fraction = status()
+        print(f"{words}.")
+        if fraction < 1:
+            print("The search is unfinished. The same command goes on with it.")
+            return False
+        _plot(study, root)
+        return _confirm(search, plan, study, root, launcher) and not failures
+
+
+def _prepare(search: Search) -> tuple[Plan, SearchSpace, int]:
+    content = search.study | {"seeds": list(range(_FIRST_SEARCH_SEED, _FIRST_SEARCH_SEED + search.n_seeds))}
+    space = SearchSpace(make_plan(content, Path()).cells[0], search.fixed, search.ranges)
+    space.check_names()
+    # What the user fixes holds for the shipped settings too, since they may be what is written.
+    names = setting_names(space.base.algo)
+    hyperparams = {name: value for name, value in search.fixed.items() if name in names}
+    plan = make_plan(content | {"hyperparams": hyperparams}, Path())
+    space = replace(space, base=plan.cells[0])
+    check_cells(plan.cells)
+    needs: list[int] = []
+    for name, value in [(None, None), *_extremes(search.ranges)]:
+        extreme = space if name is None else replace(space, fixed=space.fixed | {name: value})
+        try:
+            cell = extreme.cell(scratch_trial())
+        except (KeyError, TypeError, ValueError) as error:
+            raise StudyError(f"The search space refuses --set or --search: {one_line(error)}") from error
+        needs += check_cells([replace(cell, agent=cell.algo)]).values()
+    return plan, space, max(needs)
+
+
+def _extremes(ranges: dict[str, dict[str, Any]]) -> list[tuple[str, Any]]:
+    return [(name, value) for name, span in ranges.items() for value in span.get("choices") or span.values()]
+
+
+def _require_same_search(root: Path, space: SearchSpace) -> None:
+    identity = space.base.identity | {"--seeds": len(space.base.seeds), "--set": space.fixed, "--search": space.ranges}
+    path = root / "search.json"
+    if not path.exists():
+        if any(entry.name != ".lock" for entry in root.iterdir()):
+            raise StudyError(f"{root} is not empty, and holds no search. Use another --out.")
+        write_json(path, {"format": FORMAT, "search": identity})
+    elif changed := differences(read_numbered(path)["search"], identity):
+        raise StudyError(f"{root} holds a search with other settings ({changed}). Use another --out.")
+
+
+def _confirm(search: Search, plan: Plan, study: optuna.Study, root: Path, launcher: Launcher) -> bool:
+    base = plan.cells[0]
+    best = sorted(study.get_trials(states=[TrialState.COMPLETE]), key=lambda trial: -(trial.value or 0))
+    if not best:
+        print("Every trial diverged. Narrow the search.")
+        return False
+    candidates = {_SHIPPED: base.settings}
+    candidates |= {f"trial {trial.number}": trial.user_attrs["settings"] for trial in best[: search.n_confirmed]}
+    seeds = list(range(_FIRST_CONFIRMATION_SEED, _FIRST_CONFIRMATION_SEED + search.n_confirmation_seeds))
+    evaluation = base.evaluation | {"points": min(10, base.n_timesteps), "overestimation": False}
+    cells = [
+        Cell(name, base.task, base.algo, base.env, f"{slug(name)}/{base.folder}", settings, evaluation, seeds)
+        for name, settings in candidates.items()
+    ]
+    folder = root / "confirmation"
+    print(f"Confirming {', '.join(candidates)} on {len(seeds)} fresh seeds")
+    is_whole = run_study(replace(plan, cells=cells), folder, launcher)
+
+    means, lines = {}, [f"Mean final score on {len(seeds)} fresh seeds, with its 95% interval:"]
+    for cell in cells:
+        records = [run.read() for run in cell.runs(folder)]
+        if any(record.state in ("missing", "unfinished") for record in records):
+            print("The confirmation is unfinished. The same command goes on with it.")
+            return False
+        if failed := sum(record.state == "failed" for record in records):
+            lines.append(f"  {cell.agent}: ruled out, as {failed} of its runs failed")
+            continue
+        estimate = mean_interval(np.array([np.mean(record.evaluations[-1]["scores"]) for record in records]))
+        means[cell.agent] = float(estimate.value)
+        lines.append(f"  {cell.agent}: {with_interval(estimate)}")
+    if means:
+        winner = max(means, key=means.__getitem__)  # the shipped settings come first, so they win a tie
+        lines.append(f"Chosen: {winner}. Being chosen flatters its score, so report it on other seeds.")
+        _write_settings(root / "tuned.yml", base, candidates[winner], lines)
+        lines.append(f"Wrote {root / 'tuned.yml'}")
+    print("\n".join(lines))
+    return is_whole
+
+
+def _write_settings(path: Path, base: Cell, settings: dict[str, Any], comments: list[str]) -> None:
+    header = "".join(f"# {line}\n" for line in (f"RL Zoo settings for {base.algo}, from sb3-double tune.", *comments))
+    with replacing(path) as file:
+        file.write((header + yaml.safe_dump({base.env: settings}, sort_keys=False)).encode())
+
+
+def _plot(study: optuna.Study, root: Path) -> None:
+    import matplotlib
+
+    matplotlib.use("agg")
+    from matplotlib import pyplot
+    from optuna.visualization.matplotlib import plot_optimization_history, plot_param_importances
+
+    study.trials_dataframe(("number", "state", "value", "params", "duration")).to_csv(root / "trials.csv", index=False)
+    with warnings.catch_warnings(), matplotlib.rc_context({"text.parse_math": False}):
+        warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
+        plots: dict[str, Any] = {"history": plot_optimization_history, "importance": plot_param_importances}
+        for name, plot in plots.items():
+            try:
+                figure = plot(study).figure
+            except (ValueError, RuntimeError) as error:
+                print(f"No {name} plot: {error}")
+                continue
+            figure.savefig(root / f"{name}.png", dpi=150, bbox_inches="tight")
+            pyplot.close(figure)
