@@ -20,7 +20,7 @@ class GradientStep:
 
     def __init__(self, loss: TemporalDifferenceLoss, compiled: bool, precision: str, eager: bool) -> None:
         self.loss, self.device = loss, loss.online.device
-        self._weights = dict(loss.online.named_parameters(prefix="online"))
+        self._weights: dict[str, Tensor] = dict(loss.online.named_parameters(prefix="online"))
         self._bfloat16, self._eager = precision == "bfloat16", eager
         self._forward, self._gradients = self._run_loss, self._by_backward
         # A user's rule may keep state in Python, which a recording would freeze.

@@ -86,9 +86,7 @@ class ActingDQN(DQN):
         """Greedy without a generator. With one, each row has its own coin and its own noise."""
         n_rows = (next(iter(obs.values())) if isinstance(obs, dict) else obs).shape[0]
         n_actions = int(self.action_space.n)
-        explorers = (
-            [] if rng is None else [row for row, coin in enumerate(rng.random(n_rows).tolist()) if coin < epsilon]
-        )
+        explorers = [row for row in range(n_rows) if rng.random() < epsilon] if rng else []
         if len(explorers) < n_rows:
             noise = [self.q_net.draw_noise(rng, n_rows)] if rng and self.noisy else []
             scores = self._scores(obs, *noise)

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Self, Unpack
 
 import numpy as np
 import torch as th
-from gymnasium import Space
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.policies import BasePolicy
@@ -113,7 +112,7 @@ class ComposedDQN(ScheduledDQN):
         given = {name: value for name, value in locals().items() if name in NAMES and value is not None}
         given |= options
         super().__init__(self._own_policy(policy), env, verbose=verbose, device=device, _init_setup_model=False)  # type: ignore[arg-type]
-        defaults = defaults_for(self.env and self.observation_space, self.preset, self.preset_on_images)
+        defaults = defaults_for(self.observation_space if self.env else None, self.preset, self.preset_on_images)
         if self.env is not None and "train_freq" not in given:
             defaults["gradient_steps"] = self.n_envs  # more environments must not mean fewer updates per step
         vars(self).update(resolve(given, without_epsilon_if_noisy(given, defaults)))
@@ -380,7 +379,7 @@ class ComposedDQN(ScheduledDQN):
         model_file.save(self, path, "model", set(exclude or ()), set(include or ()))
 
     @classmethod
-    def load(  # type: ignore[override]
+    def load(
         cls,
         path: File,
         env: GymEnv | None = None,
@@ -450,12 +449,12 @@ class ComposedDQN(ScheduledDQN):
 
     @classmethod
     def _unbuilt(
-        cls, policy: Any, env: GymEnv | str | None, spaces: tuple[Space, Space], n_envs: int, device: th.device | str
+        cls, policy: Any, env: GymEnv | str | None, spaces: tuple[Any, Any], n_envs: int, device: th.device | str
     ) -> Self:
         """A model for these spaces, with or without an environment, that awaits `_setup_model`."""
         model = cls(policy=policy, env=env, device=device, _init_setup_model=False)  # type: ignore[arg-type]
         if model.env is None:
-            model.observation_space, model.action_space, model.n_envs = *spaces, n_envs  # type: ignore[assignment]
+            model.observation_space, model.action_space, model.n_envs = *spaces, n_envs
         else:
             check_for_correct_spaces(model.env, *spaces)
         return model

@@ -74,8 +74,8 @@ def _copy_weights(source: StockQNetwork, target: QNetwork) -> None:
     if isinstance(target.features_extractor, NatureConvolutions):
         modules = [*source.features_extractor.get_submodule("linear").children(), *modules]
     for linear, stacked in zip(modules[::2], [*target.head.hidden, target.head.output], strict=True):
-        stacked.get_parameter("weight").copy_(linear.get_parameter("weight").T)
-        stacked.get_parameter("bias").copy_(linear.get_parameter("bias"))
+        stacked.get_parameter("weight").copy_(linear.get_parameter("weight"))
+        stacked.get_parameter("bias").copy_(linear.get_parameter("bias")[:, None])
     for activation, copies in zip(modules[1::2], target.head.activations, strict=True):
         for own in copies if isinstance(copies, PerSlice) else ():
             own.load_state_dict(activation.state_dict())

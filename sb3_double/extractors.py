@@ -9,6 +9,8 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from torch import Tensor, nn
 
+from sb3_double.layers import in_bfloat16
+
 NATURE_SMALLEST_SIDE = 36
 
 
@@ -73,4 +75,4 @@ def scaled_channels_last(images: Tensor) -> Tensor:
     """Bytes to floats in [0, 1], in the memory order that convolutions are fastest in."""
     if not images.is_contiguous(memory_format=th.channels_last):
         images = th.stack(images.unbind(1), -1).permute(0, 3, 1, 2)  # far quicker than torch's own reordering
-    return images.to(th.float32, copy=True).div_(255.0)
+    return images.to(th.bfloat16 if in_bfloat16(images) else th.float32, copy=True).div_(255.0)

@@ -50,8 +50,9 @@ def _relu(out: Array, x: Array) -> list[Kernel]:
     return [partial(np.maximum, x, np.zeros_like(x), out=out)]
 
 
-def _threshold_backward(out: Array, grad: Array, x: Array, threshold: Array) -> list[Kernel]:
-    return [partial(np.greater, x, threshold, out), partial(np.multiply, out, grad, out)]
+def _threshold_backward(out: Array, grad: Array, x: Array, threshold: float) -> list[Kernel]:
+    passes = np.empty_like(x, bool)
+    return [partial(np.greater, x, np.array(threshold, x.dtype), passes), partial(np.multiply, grad, passes, out)]
 
 
 def _addcmul(out: Array, base: Array, left: Array, right: Array) -> list[Kernel]:
@@ -59,8 +60,8 @@ def _addcmul(out: Array, base: Array, left: Array, right: Array) -> list[Kernel]
 
 
 def _sum(out: Array, x: Array, axes: list[int] | None = None, keepdim: bool = False) -> list[Kernel]:
-    if x.ndim == 3 and axes == [1] and keepdim:  # a bias's gradient
-        return _bmm(out, np.ones((len(x), 1, x.shape[1]), x.dtype), x)
+    if x.ndim == 3 and axes == [2] and keepdim:  # a bias's gradient
+        return _bmm(out, x, np.ones((len(x), x.shape[2], 1), x.dtype))
     return [partial(np.add.reduce, x, tuple(axes) if axes else None, None, out, keepdim)]
 
 
@@ -85,6 +86,10 @@ def _index(out: Array, x: Array, indices: list[Array]) -> list[Kernel]:
     return [lambda: np.copyto(out, x[key])]
 
 
+def _clone(out: Array, x: Array) -> list[Kernel]:
+    return [partial(np.copyto, out, x)]
+
+
 def _elementwise(function: np.ufunc) -> Callable[..., list[Kernel]]:
     return lambda out, *operands: [partial(function, *(np.asarray(x, out.dtype) for x in operands), out)]
 
@@ -96,6 +101,7 @@ _TWINS: dict[str, Callable[..., list[Kernel]]] = {
     "threshold_backward": _threshold_backward,
     "addcmul": _addcmul,
     "index": _index,
+    "clone": _clone,
     "sum": _sum,
     "mean": _mean,
     "argmax": _argmax,
@@ -114,7 +120,7 @@ def kernels_for(op: Operation) -> list[Kernel]:
     if op.mutates:
         return [partial(getattr(Tensor, op.name, op.func), *op.args, **op.kwargs)]
     inputs = [leaf for leaf in tree_leaves(op.args[:1] if op.name == "index" else op.args) if isinstance(leaf, Tensor)]
-    if op.name in _TWINS and not op.kwargs and all(x.dtype == th.float32 for x in inputs):
+    if op.name in _TWINS and op.kwargs.keys() <= {"memory_format"} and all(x.dtype == th.float32 for x in inputs):
         return _TWINS[op.name](*tree_map_only(Tensor, Tensor.numpy, (op.result, *op.args)))
     return [_through_torch(op)]
 
@@ -123,10 +129,10 @@ def _through_torch(op: Operation) -> Kernel:
     if isinstance(op.result, Tensor):
         # Writing in place saves an allocation, where torch has such a form that keeps the memory.
         trial = th.empty_like(op.result)
-        for function in (getattr(th, op.name, None), getattr(op.func.overloadpacket, "out", None)):
+        for function in filter(None, (getattr(th, op.name, None), getattr(op.func.overloadpacket, "out", None))):
             with contextlib.suppress(TypeError, RuntimeError):
-                if function(*op.args, **op.kwargs, out=trial).stride() == op.result.stride():  # type: ignore[misc]
-                    return partial(function, *op.args, **op.kwargs, out=op.result)  # type: ignore[arg-type]
+                if function(*op.args, **op.kwargs, out=trial).stride() == op.result.stride():
+                    return partial(function, *op.args, **op.kwargs, out=op.result)
     results = tree_leaves(op.result)
 
     def compute_and_copy() -> None:

@@ -23,8 +23,8 @@ class StackedLinear(nn.Module):
         self.noise_start, self.noise_end = noise_start, noise_start + (0 if sigma is None else n_in + n_out)
         # nn.Linear's distribution. Torch's initialisers would read a wrong fan-in from three axes.
         bound = n_in**-0.5
-        self.weight = nn.Parameter(th.empty(slices, n_in, n_out).uniform_(-bound, bound))
-        self.bias = nn.Parameter(th.empty(slices, 1, n_biases).uniform_(-bound, bound))
+        self.weight = nn.Parameter(th.empty(slices, n_out, n_in).uniform_(-bound, bound))
+        self.bias = nn.Parameter(th.empty(slices, n_biases, 1).uniform_(-bound, bound))
         if sigma is not None:
             self.weight_sigma = nn.Parameter(th.full_like(self.weight, sigma * bound))
             self.bias_sigma = nn.Parameter(th.full_like(self.bias, sigma * bound))
@@ -40,7 +40,9 @@ class StackedLinear(nn.Module):
         return y + self._affine(x * noise_in, self.weight_sigma, self.bias_sigma) * noise_out
 
     def _affine(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        return th.baddbmm(bias.tile(self.n_out // bias.shape[-1]) if self.repeat_bias else bias, x, weight)
+        if self.repeat_bias:
+            bias = bias.tile(self.n_out // bias.shape[1], 1)
+        return th.baddbmm(bias, weight, x.mT).mT  # with the weights on the left, BLAS need not repack them
 
     def extra_repr(self) -> str:
         return f"{self.slices} x ({self.n_in} -> {self.n_out})"
@@ -56,3 +58,8 @@ class PerSlice(nn.ModuleList):
 def stacked_activation(make: Callable[[], nn.Module], slices: int) -> nn.Module:
     activation = make()
     return PerSlice(make() for _ in range(slices)) if activation.state_dict() else activation
+
+
+def in_bfloat16(x: Tensor) -> bool:
+    """Whether products with this tensor are being cast down."""
+    return th.is_autocast_enabled("cuda" if x.is_cuda else "cpu")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch as th
 from torch import Tensor, nn
 
-from sb3_double.layers import StackedLinear, stacked_activation
+from sb3_double.layers import StackedLinear, in_bfloat16, stacked_activation
 
 HiddenLayer = tuple[int, Callable[[], nn.Module]]
 
@@ -58,7 +58,7 @@ class Head(nn.Module):
                 x = self._branch(x, n_minibatches)
             x = activation(layer(x, noise))
         x = self._branch(x, n_minibatches)
-        if x.dtype == th.float32 and not th.is_autocast_enabled("cuda" if x.is_cuda else "cpu"):
+        if not in_bfloat16(x):
             return self._outputs(x, noise)
         # In bfloat16 a value near 100 would move in steps of 0.5, more than most gaps between actions.
         with th.autocast(x.device.type, enabled=False):
@@ -73,9 +73,9 @@ class Head(nn.Module):
     def _outputs(self, x: Tensor, noise: Tensor | None) -> Tensor:
         shape = (self.n_estimators, -1, self.n_actions, self.n_atoms)
         if not self.dueling:
-            return self.output(x, noise).view(shape)
+            return self.output(x, noise).contiguous().view(shape)
         value_stream, advantage_stream = x.chunk(2, -1) if self.has_streams else (x, x)
-        advantages = self.output(advantage_stream, noise).view(shape)
+        advantages = self.output(advantage_stream, noise).contiguous().view(shape)
         baseline = advantages.amax(2, keepdim=True) if self.dueling == "max" else advantages.mean(2, keepdim=True)
         return advantages + (self.value(value_stream, noise).unsqueeze(2) - baseline)
 

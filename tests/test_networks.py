@@ -93,9 +93,9 @@ def test_dueling_joins_two_streams(dueling, n_atoms):
     scramble(model)
     head, obs = model.q_net.head, some_observations(model)
     for k in range(2):
-        hidden = (obs @ head.hidden[0].weight[k] + head.hidden[0].bias[k]).relu()
-        value = hidden[:, :4] @ head.value.weight[k] + head.value.bias[k]
-        advantages = (hidden[:, 4:] @ head.output.weight[k] + head.output.bias[k]).view(16, 3, -1)
+        hidden = (obs @ head.hidden[0].weight[k].T + head.hidden[0].bias[k].T).relu()
+        value = hidden[:, :4] @ head.value.weight[k].T + head.value.bias[k].T
+        advantages = (hidden[:, 4:] @ head.output.weight[k].T + head.output.bias[k].T).view(16, 3, -1)
         baseline = advantages.mean(1) if dueling == "mean" else advantages.max(1).values
         th.testing.assert_close(model.q_net.outputs(obs)[k], value[:, None] + advantages - baseline[:, None])
 
@@ -121,8 +121,10 @@ def test_noise_equals_factorised_noise_on_the_weights():
     layer, x, noise = StackedLinear(2, 4, 3, 3, 0.5, 1), th.randn(2, 5, 4), th.randn(2, 1, 8)
     for k in range(2):
         noise_in, noise_out = noise[k, 0, 1:5], noise[k, 0, 5:]
-        weight = layer.weight[k] + layer.weight_sigma[k] * th.outer(noise_in, noise_out)
-        th.testing.assert_close(layer(x, noise)[k], x[k] @ weight + layer.bias[k] + layer.bias_sigma[k] * noise_out)
+        weight = layer.weight[k] + layer.weight_sigma[k] * th.outer(noise_out, noise_in)
+        th.testing.assert_close(
+            layer(x, noise)[k], x[k] @ weight.T + layer.bias[k].T + layer.bias_sigma[k].T * noise_out
+        )
     assert (layer.weight_sigma == 0.5 / 4**0.5).all()
 
 

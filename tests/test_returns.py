@@ -73,7 +73,7 @@ def test_the_derived_range_holds_the_returns(scale):
 def test_returns_that_outgrow_a_derived_range_stop_training():
     task = Counter(length=50)
     env = TransformReward(task, lambda reward: 100.0 if task.total > 500 else 0.0)
-    with pytest.raises(ValueError, match="v_min.*v_max"):
+    with pytest.raises(ValueError, match=r"v_min.*v_max"):
         C51("MlpPolicy", env, learning_starts=100, train_freq=100).learn(3000)
 
 

@@ -162,7 +162,7 @@ def test_an_unknown_extractor_asks_for_an_import_or_for_trust(path):
         "data",
         lambda data: data["settings"]["policy_kwargs"]["features_extractor_class"].update(name="Elsewhere"),
     )
-    with pytest.raises(ValueError, match="'Elsewhere'.*Import it.*trusted=True"):
+    with pytest.raises(ValueError, match=r"'Elsewhere'.*Import it.*trusted=True"):
         DoubleDQN.load(path)
     assert isinstance(DoubleDQN.load(path, trusted=True).q_net.features_extractor, BatchNormExtractor)
 

@@ -202,7 +202,7 @@ def test_vec_normalize_on_channel_last_images():
 
 
 def test_unsupported_spaces_get_sb3s_errors():
-    with pytest.raises(AssertionError, match="only supports .*Discrete"):
+    with pytest.raises(AssertionError, match=r"only supports .*Discrete"):
         DNDDQL("MlpPolicy", "Pendulum-v1")
     with pytest.raises(ValueError, match="MultiInputPolicy"):
         DNDDQL("MlpPolicy", Noise(DICT))

@@ -128,7 +128,7 @@ class TimelineReplayBuffer(ReplayBuffer):
         """A coin decides for a transition. Episodes take turns, so that neither estimator waits long for data."""
         timeline, envs = self.timeline, np.arange(self.n_envs)
         if self.partition == "transition":
-            owners = (self.rng.random(self.n_envs) * self.n_streams).astype(np.int64)
+            owners: np.ndarray = (self.rng.random(self.n_envs) * self.n_streams).astype(np.int64)
         else:
             previous = start - self.n_envs + envs
             owners = envs if is_first else timeline.owners[previous] + timeline.ends[previous]
@@ -213,7 +213,8 @@ class TimelineReplayBuffer(ReplayBuffer):
 
     def _gather(self, slots: np.ndarray, env: VecNormalize | None) -> tuple[Any, ...]:
         timeline = self.timeline
-        rewards, last, discounts = timeline.windows(slots, self.n_steps, self.gamma, env and env.normalize_reward)
+        scale = env.normalize_reward if env else None
+        rewards, last, discounts = timeline.windows(slots, self.n_steps, self.gamma, scale)
         obs, next_obs = timeline.observations(slots, last)
         if env is not None:
             obs, next_obs = env.normalize_obs(obs), env.normalize_obs(next_obs)

@@ -18,7 +18,7 @@ class Tree:
         while size > _WIDEST_TOP:
             size = -(-size // _FAN_OUT)
             self._levels.append(np.zeros((size, _FAN_OUT), dtype))
-        self.top = np.zeros(size, dtype)
+        self.top: np.ndarray = np.zeros(size, dtype)
         self._flat = [level.ravel() for level in self._levels] + [self.top]
         self.leaves = self._flat[0]
 
