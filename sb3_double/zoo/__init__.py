@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
+import sb3_double.envs  # noqa: F401  (registers the tasks with exact answers)
 from sb3_double.presets import AGENTS
 from sb3_double.zoo.search import sampler_for
 
@@ -21,8 +22,8 @@ def register() -> None:
     for name, agent in AGENTS.items():
         ALGOS[name] = agent
         HYPERPARAMS_SAMPLER[name] = sampler_for(agent)
-        HYPERPARAMS_CONVERTER[name] = dict  # a trial's parameters are already the agent's arguments
-    ExperimentManager.__new__ = _manager_for  # type: ignore[assignment]
+        HYPERPARAMS_CONVERTER[name] = lambda sampled_params: sampled_params  # already the agent's arguments
+    ExperimentManager.__new__ = _manager_for  # type: ignore[method-assign]
     _register_minatar()
 
 

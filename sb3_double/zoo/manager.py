@@ -32,9 +32,9 @@ _ATARI_SETTINGS = ("frameskip", "repeat_action_probability", "full_action_space"
 
 
 class Manager(ExperimentManager):
-    def __init__(self, *args: Any, config: str | None = None, **kwargs: Any) -> None:
-        super().__init__(*args, config=config, **kwargs)
-        self.config = config or str(HYPERPARAMS / f"{self.algo}.yml")
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.config = kwargs.get("config") or str(HYPERPARAMS / f"{self.algo}.yml")
         self._has_step_count = self.n_timesteps > 0
         self._is_checkpoint = False
 
