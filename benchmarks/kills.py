@@ -64,9 +64,7 @@ def main() -> None:
             interrupted += any(folder.glob(f".*.{process.pid}.partial"))
             unreadable += count_unreadable(folder, model)
         leftovers = len(list(folder.glob(".*.partial")))
-    print(
-        f"{kills} kills: {unreadable} unreadable files. {interrupted} cut a file short, and {leftovers} of those remain."
-    )
+    print(f"{kills} kills: {unreadable} unreadable files. {interrupted} cut a save short; {leftovers} scraps remain.")
     raise SystemExit(bool(unreadable))
 
 
