@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+import operator
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch as th
-from torch import Tensor
+from torch import Tensor, nn
 
 from sb3_double.adam import step_if_plain_adam
 from sb3_double.batch import Batch
@@ -21,17 +23,22 @@ class GradientStep:
     def __init__(self, loss: TemporalDifferenceLoss, compiled: bool, precision: str, eager: bool) -> None:
         self.loss, self.device = loss, loss.online.device
         self._weights: dict[str, Tensor] = dict(loss.online.named_parameters(prefix="online"))
+        self._containers: list[Any] = [each for part in loss.modules() for each in (part._modules, part._parameters)]
+        self._parts = self._present_parts()
+        for network in (loss.online, loss.target):
+            network.inspect_layers()
+        loss.target.set_training_mode(False)
         self._bfloat16, self._eager = precision == "bfloat16", eager
         self._forward, self._gradients = self._run_loss, self._by_backward
         # A user's rule may keep state in Python, which a recording would freeze.
-        can_record = loss.online.is_recordable and loss.rule in RULES.values() and not self._bfloat16
+        is_plain = loss.online.is_recordable and loss.target.is_recordable and loss.rule in RULES.values()
         if compiled and loss.online.has_modes:  # a functional gradient allows no update of running statistics
             self._forward = th.compile(self._run_loss, dynamic=False)
         elif compiled:
             options: dict[str, Any] = {"cpp_wrapper": self.device.type == "cpu"}
             self._compiled = th.compile(self._functional_gradients, dynamic=False, options=options)
             self._gradients = self._by_compiled_function
-        elif can_record and not eager:
+        elif is_plain and not self._bfloat16 and not eager:
             self._recorded = Recorded(self._flat_gradients, loss, list(self._weights.values()))
             self._gradients = self._by_recording
 
@@ -40,6 +47,15 @@ class GradientStep:
         if self._eager or not step_if_plain_adam(optimizer):
             optimizer.step()
         return errors
+
+    def is_for(self, online: nn.Module, target: nn.Module) -> bool:
+        """Not once a network, or a layer or weight in it, has been replaced. Cheap enough to ask at every update."""
+        parts = self._present_parts()
+        is_whole = len(parts) == len(self._parts) and all(map(operator.is_, parts, self._parts))
+        return is_whole and parts[0] is online and parts[1] is target
+
+    def _present_parts(self) -> list[Any]:
+        return [*chain.from_iterable(map(dict.values, self._containers))]
 
     def _precision(self) -> contextlib.AbstractContextManager[Any]:
         return th.autocast(self.device.type, th.bfloat16) if self._bfloat16 else contextlib.nullcontext()
@@ -107,7 +123,9 @@ class GradientStep:
     def _assign(self, gradients: dict[str, Tensor]) -> None:
         for name, weight in self._weights.items():
             if weight.grad is not (gradient := gradients.get(name)):
-                weight.grad = gradient
+                # Fused optimizers pair a weight's and its gradient's elements by their order in memory.
+                is_in_order = gradient is None or weight.is_contiguous()
+                weight.grad = gradient if is_in_order else th.empty_like(weight).copy_(gradients[name])
 
 
 def _clip_factor(norm: Tensor, max_grad_norm: float) -> Tensor:

@@ -23,7 +23,7 @@ from sb3_double.batch import Batch
 from sb3_double.defaults import DEFAULT_TIMESTEPS, defaults_for
 from sb3_double.hardware import require_compiler, warn_if_bfloat16_is_slower
 from sb3_double.masks import prepare_for_masks
-from sb3_double.normalization import raw_observation, require_outermost
+from sb3_double.normalization import get_statistics, raw_observation, require_outermost, set_statistics
 from sb3_double.options import NETWORK_OPTIONS, Options
 from sb3_double.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.recording import Recorded
@@ -272,6 +272,8 @@ class ComposedDQN(ScheduledDQN):
             foreign.truncate(self.replay_buffer)
         self._plan_schedules(total_timesteps, reset_num_timesteps)
 
+        normalizer = self._vec_normalize_env
+        statistics = normalizer and get_statistics(normalizer)
         # SB3's off-policy layer would only add its truncation of the buffer, which makes the last step terminal.
         optimize_memory_usage, self.optimize_memory_usage = self.optimize_memory_usage, False
         try:
@@ -279,11 +281,13 @@ class ComposedDQN(ScheduledDQN):
         finally:
             self.optimize_memory_usage = optimize_memory_usage
         if resets_envs:
-            self._last_original_obs = raw_observation(self._vec_normalize_env, self._last_obs)
+            self._last_original_obs = raw_observation(normalizer, self._last_obs)
             try:
                 self._require_finite("observation", self._last_original_obs)
             except ValueError:
                 self._last_obs = None
+                if normalizer and statistics:
+                    set_statistics(normalizer, statistics)
                 raise
         return result
 
@@ -295,23 +299,15 @@ class ComposedDQN(ScheduledDQN):
             require_compiler(self.device)
         rules = self.selector, self.evaluator, self._rule()
         # Recording and compiling take time, so they are kept until something that they rest on is replaced.
-        basis = [
-            *rules,
-            self.compile,
-            self.precision,
-            self.eager,
-            *self.policy.modules(),
-            *map(id, self.policy.parameters()),
-        ]
-        if self._gradient_step is None or basis != self._update_basis:
+        basis = [*rules, self.compile, self.precision, self.eager]
+        step = self._gradient_step
+        if step is None or basis != self._update_basis or not step.is_for(self.q_net, self.q_net_target):
             loss = TemporalDifferenceLoss(self.q_net, self.q_net_target, *rules)
-            self._gradient_step, self._update_basis = (
-                GradientStep(loss, self.compile, self.precision, self.eager),
-                basis,
-            )
+            step = self._gradient_step = GradientStep(loss, self.compile, self.precision, self.eager)
+            self._update_basis = basis
             can_record = self.q_net.is_recordable and not self.eager
             self._recorded_scores = Recorded(self.q_net.scores, self.q_net) if can_record else None
-        return self._gradient_step
+        return step
 
     def _rule(self) -> TargetRule:
         if not isinstance(self.target_rule, str):
@@ -322,7 +318,9 @@ class ComposedDQN(ScheduledDQN):
             raise ValueError(f"target_rule={self.target_rule!r} cannot be imported: {error}") from error
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        step = self._gradient_step or self._prepare_update()
+        step = self._gradient_step
+        if step is None or not step.is_for(self.q_net, self.q_net_target):
+            step = self._prepare_update()
         if not hasattr(self, "_logger"):
             self._logger = configure_logger()
         if not self._buffer_is_ready():
@@ -359,6 +357,7 @@ class ComposedDQN(ScheduledDQN):
         buffer, normalizer = self.replay_buffer, self._vec_normalize_env
         self._share_horizon(buffer)
         if isinstance(buffer, TimelineReplayBuffer) and not foreign.is_foreign(type(buffer)):
+            buffer.require_sampling(self._n_minibatches, self.prioritized, self.partition, self.action_masking)
             return buffer.batches(n_updates, batch_size, self._generators["replay"], self.current_beta, normalizer)
         return (
             (foreign.draw_batch(buffer, self._n_minibatches, batch_size, self.gamma, normalizer), None)
@@ -454,7 +453,9 @@ class ComposedDQN(ScheduledDQN):
         """A model for these spaces, with or without an environment, that awaits `_setup_model`."""
         model = cls(policy=policy, env=env, device=device, _init_setup_model=False)  # type: ignore[arg-type]
         if model.env is None:
-            model.observation_space, model.action_space, model.n_envs = *spaces, n_envs
+            model.n_envs = n_envs
         else:
             check_for_correct_spaces(model.env, *spaces)
+        # Equal Dict spaces may order their keys differently, and the weights follow the stored order.
+        model.observation_space, model.action_space = spaces
         return model

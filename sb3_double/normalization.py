@@ -48,3 +48,15 @@ def set_statistics(normalizer: VecNormalize, statistics: dict[str, tuple[Any, An
         raise ValueError(f"VecNormalize tracks {list(trackers)}, but the saved statistics are of {list(statistics)}.")
     for name, tracker in trackers.items():
         tracker.mean, tracker.var, tracker.count = statistics[name]
+
+
+def get_state(normalizer: VecNormalize) -> dict[str, Any]:
+    names = "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon"
+    return {"settings": {name: getattr(normalizer, name) for name in names}, "statistics": get_statistics(normalizer)}
+
+
+def set_state(normalizer: VecNormalize, state: dict[str, Any]) -> None:
+    for name, value in state["settings"].items():
+        if (own := getattr(normalizer, name)) != value:
+            raise ValueError(f"The checkpoint was trained with VecNormalize({name}={value}), but this env has {own}.")
+    set_statistics(normalizer, state["statistics"])

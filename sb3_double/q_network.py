@@ -12,12 +12,17 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
 from sb3_double.extractors import GridExtractor, NatureConvolutions, scaled_channels_last
+from sb3_double.layers import StackedLinear
 from sb3_double.networks import Head, HiddenLayer
 from sb3_double.returns import Categorical, Quantile, Returns, Scalar
 from sb3_double.saving.modules import StorablePolicy
 
 _OWN_CONVOLUTIONS = (NatureConvolutions, GridExtractor)
-_WITHOUT_MODES = (*_OWN_CONVOLUTIONS, FlattenExtractor, CombinedExtractor, nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU)
+_PLAIN_LAYERS = {
+    *(*_OWN_CONVOLUTIONS, FlattenExtractor, CombinedExtractor, NatureCNN, Head, StackedLinear),
+    *(Scalar, Categorical, Quantile, nn.ModuleList, nn.ModuleDict, nn.Sequential, nn.Flatten, nn.Conv2d, nn.Linear),
+    *(nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU),
+}
 
 
 class QNetwork(StorablePolicy):
@@ -88,12 +93,14 @@ class QNetwork(StorablePolicy):
         if identical_init:
             self.head.copy_first_estimator()
 
-        self.has_modes = type(extractor) not in _WITHOUT_MODES or (
-            bool(self.net_arch) and activation_fn not in _WITHOUT_MODES
-        )
-        """Whether training mode can matter. Switching costs as much as a small forward pass."""
+        self.inspect_layers()
         self._is_image = normalize_images and is_image_space(observation_space)
         self._is_plain_box = isinstance(observation_space, spaces.Box) and not self._is_image
+
+    def inspect_layers(self) -> None:
+        """Any layer that is not known to be plain may have modes, or state in Python."""
+        self.has_modes = not set(map(type, self.modules())) <= {QNetwork, *_PLAIN_LAYERS}
+        """Whether training mode can matter. Switching costs as much as a small forward pass."""
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         if self.features_extractor_class is NatureCNN:
@@ -156,7 +163,7 @@ class QNetwork(StorablePolicy):
         """Whether a pass is sure to do the same operations each time, and is small enough to gain by a recording."""
         is_small = type(self.features_extractor) in (FlattenExtractor, GridExtractor)
         is_flat = not isinstance(self.observation_space, spaces.Dict)
-        return type(self) is QNetwork and is_small and is_flat and not self.has_modes and self.device.type == "cpu"
+        return is_small and is_flat and not self.has_modes and self.device.type == "cpu"
 
     def values(self, obs: PyTorchObs, noise: Tensor | None = None) -> Tensor:
         """Expected returns, `[estimators, batch, actions]`."""

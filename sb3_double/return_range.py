@@ -90,5 +90,6 @@ def overflow(rewards: np.ndarray, ends: np.ndarray, gamma: float, v_min: float, 
         return None
     return (
         f"Discounted returns run from {min(returns):.3g} to {max(returns):.3g}, but the atoms only from "
-        f"v_min={v_min:.3g} to v_max={v_max:.3g}, so the learned values are clipped. Pass a wider v_min and v_max."
+        f"v_min={v_min:.3g} to v_max={v_max:.3g}, so the learned values are clipped. Pass a wider v_min and v_max, "
+        "or these ones to train on with the clipping, as the Atari papers do."
     )

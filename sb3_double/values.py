@@ -104,6 +104,8 @@ def _train_freq(name: str, value: Any) -> int | tuple[int, str]:
 
 
 def _target_rule(name: str, value: Any) -> Any:
+    if value in RULES.values():
+        return value.__name__
     if callable(value) or (isinstance(value, str) and (value in RULES or "." in value)):
         return value
     raise _refuse(name, f"one of {', '.join(map(repr, RULES))}, a function, or a function's dotted name", value)

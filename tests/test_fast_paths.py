@@ -1,5 +1,6 @@
 """No fast path changes the answer: each against the plain float32 update on the same batches."""
 
+import copy
 import shutil
 
 import numpy as np
@@ -100,12 +101,27 @@ def replace_the_optimizer(model):
     model.policy.optimizer = th.optim.SGD(model.q_net.head.output.parameters())
 
 
+def transpose_a_weights_memory(model):
+    weight = model.q_net.head.hidden[1].weight
+    weight.data = weight.data.mT.contiguous().mT
+    model.policy.optimizer.state.clear()
+
+
+def parametrize_a_layer(model):
+    for network in (model.q_net, model.q_net_target):
+        nn.utils.parametrizations.spectral_norm(network.head.hidden[1], dim=1)
+
+
 @pytest.mark.parametrize(
-    "meddle", [replace_weights, freeze_a_layer, hook_a_layer, hook_a_weight, hook_the_optimizer, replace_the_optimizer]
+    "meddle",
+    [
+        *(replace_weights, freeze_a_layer, hook_a_layer, hook_a_weight, hook_the_optimizer, replace_the_optimizer),
+        *(transpose_a_weights_memory, parametrize_a_layer),
+    ],
 )
 def test_changes_in_the_middle_of_a_run_take_effect(meddle):
     def callback(local_variables, _):
-        if local_variables["self"].num_timesteps == 50:
+        if local_variables["self"].num_timesteps == 52:  # just before an update
             meddle(local_variables["self"])
         return True
 
@@ -113,6 +129,26 @@ def test_changes_in_the_middle_of_a_run_take_effect(meddle):
         DoubleDQN("MlpPolicy", Noise(), eager=eager, **QUICK).learn(100, callback) for eager in (True, False)
     )
     assert_same_weights(plain, quick, atol=1e-4)
+
+
+def rebuild_the_networks(model):
+    model.policy._build(model.lr_schedule)
+    model._create_aliases()
+
+
+def replace_the_output_layer(model):
+    model.q_net.head.output = copy.deepcopy(model.q_net.head.output)
+    model.policy.optimizer = th.optim.Adam(model.q_net.parameters())
+
+
+@pytest.mark.parametrize("replace", [rebuild_the_networks, replace_the_output_layer])
+def test_parts_replaced_in_the_middle_of_a_run_learn_and_act(replace):
+    model = DoubleDQN("MlpPolicy", Noise(), **QUICK).learn(40)
+    replace(model)
+    before, obs = model.q_net.head.output.weight.clone(), np.ones((1, 3), np.float32)
+    model.train(2, 8)
+    assert (model.q_net.head.output.weight != before).any()
+    np.testing.assert_allclose(model._scores(obs), model.q_values(obs)[0], atol=1e-5)
 
 
 def test_a_function_that_branches_on_values_is_not_replayed():

@@ -72,6 +72,21 @@ def test_her_waits_for_an_episode_and_is_stored_without_pickles(tmp_path):
     assert loaded.learn(8, reset_num_timesteps=False)._n_updates == model._n_updates + 2
 
 
+def test_sb3s_compact_buffer_never_bootstraps_across_a_reset():
+    compact = {"optimize_memory_usage": True, "replay_buffer_kwargs": {"handle_timeout_termination": False}}
+    model = DoubleDQN("MlpPolicy", Counter(), replay_buffer_class=ReplayBuffer, **compact).learn(4).learn(4)
+    assert model.replay_buffer.dones[:8, 0].tolist() == [0, 0, 0, 1, 0, 0, 0, 0]
+
+
+def test_a_stored_buffer_of_sb3_cannot_change_its_size(tmp_path):
+    DoubleDQN("MlpPolicy", Noise(), replay_buffer_class=ReplayBuffer, **QUICK).learn(8).save_checkpoint(
+        tmp_path / "run"
+    )
+    assert DoubleDQN.load_checkpoint(tmp_path / "run", Noise()).replay_buffer.size() == 8
+    with pytest.raises(ValueError, match="buffer_size cannot change"):
+        DoubleDQN.load_checkpoint(tmp_path / "run", Noise(), buffer_size=999)
+
+
 def test_sb3s_buffer_beyond_the_memory_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "available_memory", lambda: 1e7)
     with pytest.raises(MemoryError, match="buffer_size"):

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch as th
+from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import LinearSchedule
@@ -162,6 +163,30 @@ def test_a_checkpoint_needs_the_same_normalisation(tmp_path):
     DoubleDQN("MlpPolicy", VecNormalize(make_vec_env(Noise)), **QUICK).learn(40, ResumeCallback(tmp_path / "run"))
     with pytest.raises(ValueError, match="with VecNormalize"):
         DoubleDQN.load_checkpoint(tmp_path / "run", Noise())
+    with pytest.raises(ValueError, match="norm_reward=True"):
+        DoubleDQN.load_checkpoint(tmp_path / "run", VecNormalize(make_vec_env(Noise), norm_reward=False))
+
+
+def test_a_run_that_keeps_its_environment_has_no_cut(tmp_path):
+    whole, stopped = (DoubleDQN("MlpPolicy", Counter(), n_steps=3, **QUICK).learn(40) for _ in range(2))
+    stopped.save(tmp_path / "model")
+    stopped.save_replay_buffer(tmp_path / "buffer")
+    loaded = DoubleDQN.load(tmp_path / "model", stopped.env, force_reset=False)
+    loaded.load_replay_buffer(tmp_path / "buffer", truncate_last_traj=False)
+    assert_same_weights(*(each.learn(60, reset_num_timesteps=False) for each in (whole, loaded)))
+
+
+def test_a_new_horizon_for_epsilon_leaves_beta_alone(tmp_path):
+    DoubleDQN("MlpPolicy", Noise(), prioritized=True, **QUICK).learn(1_000, StopAt(100)).save(tmp_path / "model")
+    loaded = DoubleDQN.load(tmp_path / "model", Noise(), exploration_steps=20)
+    assert loaded.learn(900, StopAt(200), reset_num_timesteps=False).current_beta == pytest.approx(0.4 + 0.6 * 0.2)
+
+
+def test_a_bad_first_observation_leaves_the_statistics_finite():
+    env = VecNormalize(make_vec_env(lambda: TransformObservation(Counter(), lambda obs: obs * np.nan, None)))
+    with pytest.raises(ValueError, match="non-finite observation"):
+        DoubleDQN("MlpPolicy", env).learn(4)
+    assert np.isfinite(env.obs_rms.mean).all()
 
 
 def test_an_error_keeps_the_last_periodic_checkpoint_and_the_signal_handlers(tmp_path):

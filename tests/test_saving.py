@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import pickle
 import resource
 import signal
@@ -19,7 +20,7 @@ from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, LinearSchedule
-from tasks import DICT, IMAGE, QUICK, BatchNormExtractor, Counter, Noise, assert_same_weights, stored
+from tasks import DICT, IMAGE, QUICK, VECTOR, BatchNormExtractor, Counter, Noise, assert_same_weights, stored
 
 from sb3_double import C51, DNDDQL, DoubleDQN, Rainbow, StepSchedule
 
@@ -307,4 +308,64 @@ def test_a_run_can_go_on_with_other_options(path, changes):
 
 def test_a_new_range_replaces_the_stored_one(path):
     C51("MlpPolicy", Noise(), **QUICK).learn(40).save(path)
-    assert C51.load(path, v_min=-3, v_max=7).return_range == (-3, 7)
+    with pytest.warns(UserWarning, match="stretch"):
+        assert C51.load(path, v_min=-3, v_max=7).return_range == (-3, 7)
+
+
+def test_dropping_the_partition_gives_every_estimator_every_transition(path):
+    DNDDQL("MlpPolicy", Noise(), prioritized=True, partition="transition", **QUICK).learn(100).save_checkpoint(path)
+    loaded = DNDDQL.load_checkpoint(path, Noise(), partition=None).learn(4, reset_num_timesteps=False)
+    assert [np.count_nonzero(sampler.errors) for sampler in loaded.replay_buffer.samplers] == [104, 104]
+
+
+def test_a_buffer_built_for_another_agent_is_refused_and_a_file_adapts_it(model, path):
+    other = DNDDQL("MlpPolicy", Noise(), **QUICK)
+    other.replay_buffer = model.replay_buffer
+    with pytest.raises(ValueError, match="load_replay_buffer"):
+        other.train(1, 8)
+    model.save_replay_buffer(path)
+    other.load_replay_buffer(path)
+    other.train(1, 8)
+    assert np.ptp(other.q_values(np.ones(3)), axis=0).any()
+
+
+def test_the_order_of_a_dict_spaces_keys_does_not_matter(path):
+    parts = [("a", VECTOR), ("b", VECTOR)]
+    model = DoubleDQN("MultiInputPolicy", Noise(spaces.Dict(parts)))
+    model.save(path)
+    obs = {"a": np.ones(3), "b": np.zeros(3)}
+    np.testing.assert_array_equal(
+        DoubleDQN.load(path, Noise(spaces.Dict(parts[::-1]))).q_values(obs), model.q_values(obs)
+    )
+
+
+def test_code_that_nobody_heard_of_does_not_enter_the_users_own_files(model, path):
+    model.ep_info_buffer.append({"r": Touch(marker := path.with_name("marker"))})
+    model.save(path)
+    DoubleDQN.load(path).save(path)
+    DoubleDQN.load(path, trusted=True)
+    assert not marker.exists()
+
+
+def test_a_class_must_fit_its_role(model, path):
+    linear = {"features_extractor_class": {"$": "class", "module": "torch.nn", "name": "Linear"}}
+    model.save(path)
+    rewrite(path, "data", lambda data: data["settings"]["policy_kwargs"].update(linear))
+    with pytest.raises(ValueError, match="Linear, which is no BaseFeaturesExtractor"):
+        DoubleDQN.load(path)
+    model.q_net.save(path)
+    rewrite(path, "data", lambda data: data.update(linear))
+    with pytest.raises(ValueError, match="Linear, which is no BaseFeaturesExtractor"):
+        type(model.q_net).load(path)
+
+
+def test_the_remains_of_a_killed_save_go_even_if_its_process_had_our_id(model, path):
+    path.with_name(f".{path.name}.1.{os.getpid()}.partial").touch()
+    model.save(path)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_buffer_subclass_keeps_its_own_attributes(model, path):
+    model.replay_buffer.visits = np.arange(3)
+    model.save_checkpoint(path)
+    assert DoubleDQN.load_checkpoint(path, Noise()).replay_buffer.visits.tolist() == [0, 1, 2]

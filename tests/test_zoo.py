@@ -118,11 +118,13 @@ def test_a_checkpoint_finishes_its_run(zoo, tmp_path):
     callbacks = ["sb3_double.ResumeCallback", {"tasks.StopAt": {"step": 150}}]
     block = {"n_timesteps": 400, "learning_starts": 100, "callback": callbacks}
     (tmp_path / "conf.yml").write_text(yaml.safe_dump({"default": block}))
-    command = "--algo dn_ddql --env CartPole-v1 -conf conf.yml --seed 0 --eval-freq -1"
-    zoo(train, command)
-    zoo(train, f"{command} -i logs/dn_ddql/CartPole-v1_1/checkpoint.zip")
-    model = DNDDQL.load_checkpoint("logs/dn_ddql/CartPole-v1_2/checkpoint.zip", "CartPole-v1")
-    assert model.num_timesteps == model.replay_buffer.size() == 400
+    command = "--algo dn_ddql --env CartPole-v1 --eval-freq -1"
+    zoo(train, f"{command} -conf conf.yml --seed 0 --hyperparams n_steps:2")
+    for run in (1, 2):  # the second finds nothing left to do
+        zoo(train, f"{command} -i logs/dn_ddql/CartPole-v1_{run}/checkpoint.zip")
+    model = DNDDQL.load_checkpoint("logs/dn_ddql/CartPole-v1_3/checkpoint.zip", "CartPole-v1")
+    assert (model.num_timesteps, model.replay_buffer.size(), model.n_steps, model.seed) == (400, 400, 2, 0)
+    assert saved_block(tmp_path / "logs/dn_ddql/CartPole-v1_3") == saved_block(tmp_path / "logs/dn_ddql/CartPole-v1_1")
 
 
 @pytest.mark.parametrize("algo", AGENTS)

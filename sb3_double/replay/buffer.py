@@ -138,6 +138,15 @@ class TimelineReplayBuffer(ReplayBuffer):
         """The environments are about to be reset: end their episodes as a time limit would."""
         self.timeline.truncate()
 
+    def require_sampling(self, n_streams: int, prioritized: str | bool, partition: str | None, masks: bool) -> None:
+        """Two estimators that were handed one agent's single stream, for instance, would learn as plain DQN."""
+        own = self.n_streams, self.prioritized, self.partition, self._mask_width > 0
+        if own != (n_streams, prioritized, partition, masks):
+            raise ValueError(
+                "This replay buffer was built for other minibatches, priorities, partition or masks than the agent's. "
+                "Move it with save_replay_buffer and load_replay_buffer, which adapts it."
+            )
+
     def can_draw(self) -> bool:
         """Whether every estimator has a transition to learn from."""
         if not self.partition or not self.timeline.size:
@@ -157,7 +166,7 @@ class TimelineReplayBuffer(ReplayBuffer):
         if self.n_pending:
             slots, self.n_pending = self.timeline.newest(self.n_pending), 0
             for stream, sampler in enumerate(self.samplers):
-                sampler.enter(slots, self.timeline.owners[slots] == (stream if self.partition else 0))
+                sampler.enter(slots, (self.timeline.owners[slots] == stream) | (not self.partition))
 
     def draw(self, batch_size: int, rng: np.random.Generator, n_updates: int = 1) -> np.ndarray:
         """Slots, `[n_updates, n_streams, batch_size]`."""

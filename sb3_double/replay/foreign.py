@@ -59,6 +59,9 @@ def truncate(buffer: ReplayBuffer) -> None:
     elif isinstance(buffer, NStepReplayBuffer) and buffer.size():
         running = buffer.dones[buffer.pos - 1] == 0
         buffer.dones[buffer.pos - 1, running] = buffer.timeouts[buffer.pos - 1, running] = 1
+    elif buffer.optimize_memory_usage and buffer.size():
+        # SB3's compact form is about to overwrite the next observation. As in SB3, nothing bootstraps from it.
+        buffer.dones[buffer.pos - 1] = 1
 
 
 def require_room(buffer: ReplayBuffer) -> None:

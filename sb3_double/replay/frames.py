@@ -64,6 +64,10 @@ class FrameStore:
         self._recent[env], self._latest[env] = stored, after
         return follows
 
+    def resume(self, newest_slots: np.ndarray) -> None:
+        stacks = self.frames[newest_slots, self.n_frames :]
+        self._latest = [[self.decompress(frame) if self.compress else frame for frame in stack] for stack in stacks]
+
     def read(self, first_slots: np.ndarray, last_slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The observations before `first_slots` and after `last_slots`."""
         n = self.n_frames

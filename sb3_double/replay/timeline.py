@@ -28,7 +28,7 @@ class Timeline:
         self.n_envs, self.capacity, self.mask_width = n_envs, n_rows * n_envs, mask_width
         self._other_bytes = 15 + mask_width + extra_bytes
         self.cursor = self.size = 0
-        self._running = [False] * n_envs
+        self.running = [False] * n_envs
         self.allocate(0)
 
     def allocate(self, capacity: int) -> None:
@@ -70,14 +70,14 @@ class Timeline:
             self.require_room(sum(store.bytes_per_step(before, after) for store, before, after in steps[0]))
             self.allocate(self.capacity)
         for env, parts in enumerate(steps):
-            slot, follows = self.cursor + env, self._running[env]
+            slot, follows = self.cursor + env, self.running[env]
             for store, before, after in parts:
                 follows &= store.write(slot, env, before, after)
             if follows:
                 self.ends[slot - self.n_envs] = False
             self.ends[slot] = True
             self.actions[slot], self.rewards[slot], self.terminated[slot] = actions[env], rewards[env], terminated[env]
-            self._running[env] = not dones[env]
+            self.running[env] = not dones[env]
         self.size = max(self.size, self.cursor + self.n_envs)
         self.cursor = (self.cursor + self.n_envs) % self.capacity
 
@@ -86,7 +86,13 @@ class Timeline:
 
     def truncate(self) -> None:
         """Make the newest steps the last of their episodes."""
-        self._running = [False] * self.n_envs
+        self.running = [False] * self.n_envs
+
+    def resume(self, running: list[bool]) -> None:
+        """After loading: let these environments' episodes go on from their newest steps."""
+        self.running = running
+        for store in self.stores.values():
+            store.resume(self.newest(self.n_envs))
 
     def newest(self, count: int) -> np.ndarray:
         """The slots of the last `count` transitions, oldest first."""

@@ -7,6 +7,7 @@ import os
 import pickle
 import zipfile
 from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 from typing import IO, Any
 
@@ -73,7 +74,7 @@ def writing(file: File, suffix: str, kind: str) -> Iterator[Writer]:
                 replacing(Path(file) if Path(file).suffix else Path(f"{os.fspath(file)}{suffix}"))
             )
         archive = stack.enter_context(zipfile.ZipFile(stream, "w"))
-        archive.writestr(_HEADER, json.dumps({"format": FORMAT, "kind": kind}))
+        archive.writestr(_HEADER, json.dumps({"format": FORMAT, "kind": kind, "version": version("sb3-double")}))
         yield Writer(archive)
 
 

@@ -34,7 +34,10 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 def _remove_leftovers(path: Path) -> None:
     """A killed save cannot clean up, and a buffer's remains are gigabytes."""
+    live_threads = {str(thread.ident) for thread in threading.enumerate()}
     for leftover in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
-        pid = leftover.name.split(".")[-2]
-        if pid.isdigit() and not psutil.pid_exists(int(pid)):
+        thread, pid = leftover.name.split(".")[-3:-1]
+        # In a container, the killed process often had this one's id.
+        is_stale_own = pid == str(os.getpid()) and thread not in live_threads
+        if is_stale_own or (pid.isdigit() and not psutil.pid_exists(int(pid))):
             leftover.unlink(missing_ok=True)

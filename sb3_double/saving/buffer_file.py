@@ -11,7 +11,7 @@ from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.foreign import copy_transitions
 from sb3_double.saving import timeline_file
 from sb3_double.saving.archive import File, Reader, Writer, opened, reading, writing
-from sb3_double.saving.codec import find_withheld
+from sb3_double.saving.codec import all_withheld
 
 MEMBER = "replay_buffer"
 _FROM_THE_MODEL = ("observation_space", "action_space", "device", "env")
@@ -51,6 +51,8 @@ def write(archive: Writer, buffer: ReplayBuffer) -> None:
     data = {name: getattr(buffer, name) for name in ("observation_space", "action_space", "n_envs", "buffer_size")}
     if isinstance(buffer, TimelineReplayBuffer):
         data["timeline"] = timeline_file.write(archive, buffer)
+        built_in = {*vars(TimelineReplayBuffer(1, buffer.observation_space, buffer.action_space)), "gamma", "n_steps"}
+        data["attributes"] = {name: value for name, value in vars(buffer).items() if name not in built_in}
     else:
         state = {name: value for name, value in vars(buffer).items() if name not in _FROM_THE_MODEL}
         data["class"] = type(buffer).__name__
@@ -78,7 +80,7 @@ def _filled(rows: Any, buffer: ReplayBuffer) -> Any:
 
 def read(archive: Reader, make: MakeBuffer) -> ReplayBuffer:
     data, buffer = archive.values(MEMBER), make(None)
-    if withheld := find_withheld(data):
+    for withheld in all_withheld(data):
         raise ValueError(f"The buffer holds a pickled {withheld.record['name']}. Pass trusted=True if you trust it.")
     _require_same_task(data, buffer)
     stored_class = data.get("class", TimelineReplayBuffer.__name__)
@@ -86,6 +88,7 @@ def read(archive: Reader, make: MakeBuffer) -> ReplayBuffer:
         if data["timeline"]["size"] > buffer.timeline.capacity:
             buffer = make(data["buffer_size"] * data["n_envs"])
         timeline_file.read(archive, data["timeline"], buffer)  # type: ignore[arg-type]
+        vars(buffer).update(data["attributes"])  # a subclass's own
     elif stored_class == type(buffer).__name__:
         buffer = make(data["buffer_size"] * data["n_envs"])
         vars(buffer).update(data["attributes"])

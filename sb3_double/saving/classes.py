@@ -2,13 +2,31 @@
 
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import torch as th
 from stable_baselines3.common.buffers import BaseBuffer
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 # A file chooses the arguments that a class is called with, so it may name only these kinds.
 NAMEABLE = (th.nn.Module, th.optim.Optimizer, BaseBuffer)
 LIBRARIES = ("sb3_double", "torch", "stable_baselines3", "sb3_contrib")
+_ROLES = {
+    "features_extractor_class": BaseFeaturesExtractor,
+    "optimizer": th.optim.Optimizer,
+    "optimizer_class": th.optim.Optimizer,
+    "replay_buffer_class": BaseBuffer,
+}
+
+
+def require_proper_classes(arguments: dict[str, Any]) -> None:
+    """Or a file could have any imported module built, with arguments of its choice."""
+    for name, base in _ROLES.items():
+        if isinstance(kind := arguments.get(name), type) and not issubclass(kind, base):
+            raise ValueError(
+                f"The file's {name} is {kind.__name__}, which is no {base.__name__}. "
+                "Load with trusted=True if you trust the file."
+            )
 
 
 def public_module(kind: type) -> str:

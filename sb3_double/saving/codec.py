@@ -7,7 +7,7 @@ import base64
 import contextlib
 import os
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -24,9 +24,11 @@ from sb3_double.schedules import ScaledProgress, StepSchedule
 
 @dataclass
 class Withheld:
-    """Stands for code in a file that was not trusted. Saving it again loses nothing."""
+    """Stands for code in a file that was not trusted."""
 
     record: dict[str, Any]
+    is_kept: bool = False
+    """Whether saving passes the code on. Only code that the user gets to hear of may enter the user's own files."""
 
     def error(self, setting: str) -> ValueError:
         remedy = "Import it before loading" if self.record["$"] == "class" else f"Pass {setting} to load again"
@@ -39,12 +41,17 @@ class Withheld:
         raise self.error("function")
 
 
-def find_withheld(value: Any) -> Withheld | None:
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple | deque | set) or (isinstance(value, np.ndarray) and value.dtype == object):
-        return next(filter(None, map(find_withheld, value)), None)
-    return value if isinstance(value, Withheld) else None
+def all_withheld(value: Any) -> Iterator[Withheld]:
+    if isinstance(value, Withheld):
+        yield value
+    elif isinstance(value, dict | list | tuple | deque | set) or getattr(value, "dtype", None) == np.dtype(object):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from all_withheld(item)
+
+
+def refuse_withheld(name: str, value: Any) -> None:
+    for withheld in all_withheld(value):
+        raise withheld.error(name)
 
 
 def _discrete(n: int, start: int, dtype: str) -> spaces.Discrete:
@@ -104,7 +111,8 @@ def encode(value: Any, write_array: Callable[[np.ndarray], str]) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Withheld):
-        return value.record["name"] if value.record["$"] == "import" else value.record
+        record = {key: item for key, item in value.record.items() if key != "pickle" or value.is_kept}
+        return record["name"] if record["$"] == "import" else record
     if type(value) is OrderedDict:  # as SB3's observations are
         value = dict(value)
     if type(value) is list:

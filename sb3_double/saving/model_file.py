@@ -11,10 +11,12 @@ from stable_baselines3.common.save_util import recursive_getattr, recursive_seta
 from stable_baselines3.common.utils import get_system_info
 
 from sb3_double.defaults import defaults_for
-from sb3_double.normalization import get_statistics, set_statistics
+from sb3_double.normalization import get_state, set_state
+from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.saving import buffer_file
 from sb3_double.saving.archive import File, Reader, reading, writing
-from sb3_double.saving.codec import Withheld, find_withheld
+from sb3_double.saving.classes import require_proper_classes
+from sb3_double.saving.codec import Withheld, all_withheld, refuse_withheld
 from sb3_double.schedules import Ramp
 from sb3_double.settings import resolve
 from sb3_double.targets import RULES
@@ -80,7 +82,7 @@ def save(model: Any, path: File, kind: str, exclude: set[str], include: set[str]
         "ramps": {key: dataclasses.asdict(getattr(model, name)) for key, name in _RAMPS.items()},
         "generators": model._generators,
         "attributes": {name: value for name, value in vars(model).items() if name not in _BUILT_IN | unsaved},
-        "normalization": get_statistics(normalizer) if normalizer and kind == "checkpoint" else None,
+        "normalization": get_state(normalizer) if normalizer and kind == "checkpoint" else None,
     }
     with writing(path, ".zip", kind) as archive:
         archive.values("data", data)
@@ -130,7 +132,7 @@ def load(
             )
         changes = _apply_replacements(data, replacements or {}) | changes
         for name in ("policy_class", "observation_space", "action_space"):
-            _refuse_withheld(name, data[name])
+            refuse_withheld(name, data[name])
         spaces = data["observation_space"], data["action_space"]
         model = cls._unbuilt(data["policy_class"], env, spaces, data["n_envs"], device)
 
@@ -143,7 +145,7 @@ def load(
             model._generators |= data["generators"]
         _restore_weights(model, archive.weights(), stored)
         if archive.kind == kind and buffer_file.MEMBER in archive.zip.namelist():
-            _restore_data(model, archive, data["normalization"])
+            _restore_data(model, archive, data["normalization"], stored)
     return model
 
 
@@ -158,11 +160,6 @@ def _apply_replacements(data: dict[str, Any], replacements: dict[str, Any]) -> d
     return {name: value for name, value in replacements.items() if name in NAMES}
 
 
-def _refuse_withheld(name: str, value: Any) -> None:
-    if withheld := find_withheld(value):
-        raise withheld.error(name)
-
-
 def _restore_attributes(model: Any, attributes: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """Set the user's own attributes, and return the changes that are not meant for them."""
     reserved = _BUILT_IN | set(model._excluded_save_params())
@@ -172,7 +169,8 @@ def _restore_attributes(model: Any, attributes: dict[str, Any], changes: dict[st
         if name not in reserved and not callable(getattr(type(model), name, None))
     }
     for name, value in own.items():
-        if withheld := find_withheld(value):
+        for withheld in all_withheld(value):
+            withheld.is_kept = True
             warnings.warn(str(withheld.error(name)), stacklevel=4)
     vars(model).update(own)
     return {name: value for name, value in changes.items() if name not in own}
@@ -180,10 +178,13 @@ def _restore_attributes(model: Any, attributes: dict[str, Any], changes: dict[st
 
 def _settings(stored: dict[str, Any], changes: dict[str, Any], trusted: bool) -> dict[str, Any]:
     stored, rule = dict(stored), stored["target_rule"]
-    if isinstance(rule, str) and rule not in RULES and not trusted:  # importing it would run code of the file's choice
-        stored["target_rule"] = Withheld({"$": "import", "name": rule})
+    if not trusted:
+        require_proper_classes(stored)
+        require_proper_classes(dict(stored["policy_kwargs"]))
+        if isinstance(rule, str) and rule not in RULES:  # importing it would run code of the file's choice
+            stored["target_rule"] = Withheld({"$": "import", "name": rule})
     if (
-        not find_withheld(stored["policy_kwargs"])
+        not any(all_withheld(stored["policy_kwargs"]))
         and changes.get("policy_kwargs", stored["policy_kwargs"]) != stored["policy_kwargs"]
     ):
         raise ValueError(f"policy_kwargs cannot change on loading: the file has {stored['policy_kwargs']}.")
@@ -192,15 +193,19 @@ def _settings(stored: dict[str, Any], changes: dict[str, Any], trusted: bool) ->
         for name in _NEEDED_ONLY_TO_TRAIN
         if isinstance(stored[name], Withheld) and name not in changes
     }
+    for withheld in later.values():
+        withheld.is_kept = True  # training asks about it
     for name, value in stored.items():
         if name not in changes and name not in later:
-            _refuse_withheld(name, value)
+            refuse_withheld(name, value)
     if isinstance(stored["replay_buffer_class"], Withheld):
         stored["replay_buffer_class"] = None
         if "replay_buffer_class" in later:
             later["replay_buffer_kwargs"], stored["replay_buffer_kwargs"] = stored["replay_buffer_kwargs"], {}
 
     settings = resolve(changes, stored) | later
+    if settings["prioritized"] and stored["prioritized"] and "priority_beta_steps" not in changes:
+        settings["priority_beta_steps"] = stored["priority_beta_steps"]  # a new horizon for ε is none for β
     for name in _FIXED_BY_WEIGHTS:
         if settings[name] != stored[name]:
             raise ValueError(f"{name} cannot change on loading: the file's weights are for {name}={stored[name]!r}.")
@@ -224,16 +229,23 @@ def _restore_weights(model: Any, weights: dict[str, Any], stored: dict[str, Any]
         weights["policy.optimizer"] = model.policy.optimizer.state_dict()
     model.set_parameters(weights)
     if model.v_min is not None and (model.v_min, model.v_max) != (stored["v_min"], stored["v_max"]):
+        if not np.allclose(model.return_range or (model.v_min, model.v_max), (model.v_min, model.v_max), rtol=0.01):
+            warnings.warn("A new v_min and v_max stretch all learned values, until training mends them.", stacklevel=4)
         model._range_keeper.set(model.v_min, model.v_max)
 
 
-def _restore_data(model: Any, archive: Reader, statistics: dict[str, Any] | None) -> None:
+def _restore_data(model: Any, archive: Reader, normalization: dict[str, Any] | None, stored: dict[str, Any]) -> None:
     normalizer = model.get_vec_normalize_env()
-    if archive.kind == "checkpoint" and (normalizer is None) != (statistics is None):
+    if archive.kind == "checkpoint" and (normalizer is None) != (normalization is None):
         raise ValueError(
-            f"The checkpoint was trained {'with' if statistics else 'without'} VecNormalize, unlike this env."
+            f"The checkpoint was trained {'with' if normalization else 'without'} VecNormalize, unlike this env."
         )
-    _refuse_withheld("replay_buffer_class", model.replay_buffer_class)
+    refuse_withheld("replay_buffer_class", model.replay_buffer_class)
+    for name in (
+        () if isinstance(model.replay_buffer, TimelineReplayBuffer) else ("buffer_size", "replay_buffer_kwargs")
+    ):
+        if getattr(model, name) != stored[name]:
+            raise ValueError(f"{name} cannot change: a stored {type(model.replay_buffer).__name__} keeps its own.")
+    if normalization:
+        set_state(normalizer, normalization)
     model._adopt_buffer(buffer_file.read(archive, model._make_replay_buffer))
-    if statistics:
-        set_statistics(normalizer, statistics)

@@ -7,7 +7,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_device
 
 from sb3_double.saving.archive import File, reading, writing
-from sb3_double.saving.codec import find_withheld
+from sb3_double.saving.classes import require_proper_classes
+from sb3_double.saving.codec import refuse_withheld
 
 
 class StorablePolicy(BasePolicy):
@@ -25,8 +26,9 @@ class StorablePolicy(BasePolicy):
         with reading(path, "", (cls._file_kind,), trusted) as archive:
             arguments, weights = archive.values("data"), archive.weights()["weights"]
         for name, value in arguments.items():
-            if withheld := find_withheld(value):
-                raise withheld.error(name)
+            refuse_withheld(name, value)
+        if not trusted:
+            require_proper_classes(arguments)
         with th.random.fork_rng(devices=[]):
             module = cls(**arguments)
         module.load_state_dict(weights)

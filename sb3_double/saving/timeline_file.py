@@ -31,6 +31,7 @@ def write(archive: Writer, buffer: TimelineReplayBuffer) -> dict[str, Any]:
         "capacity": timeline.capacity,
         "size": size,
         "cursor": timeline.cursor,
+        "running": timeline.running,
         "columns": {name: column[:size] for name, column in timeline.columns.items()},
         "piece_size": piece_size,
         "parts": {
@@ -78,6 +79,7 @@ def read(archive: Reader, data: dict[str, Any], buffer: TimelineReplayBuffer) ->
         store = timeline.stores[key]
         for piece in _pieces(size, data["piece_size"]):
             store.frames[slots[piece]] = _read_frames(archive, f"frames/{part}/{piece.start}", store, layout["lz4"])
+    timeline.resume(data["running"])
     _restore_sampling(buffer, data, slots)
 
 

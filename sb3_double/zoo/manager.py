@@ -35,11 +35,14 @@ class Manager(ExperimentManager):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.config = kwargs.get("config") or str(HYPERPARAMS / f"{self.algo}.yml")
-        self._has_step_count = self.n_timesteps > 0
-        self._is_checkpoint = False
+        self._has_step_count, self._has_config = self.n_timesteps > 0, bool(kwargs.get("config"))
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        if not self.config.endswith((".yml", ".yaml")):
+        earlier = Path(self.trained_agent).parent / self.env_name / "config.yml"
+        if self.continue_training and not self._has_config and earlier.is_file():
+            print(f"Going on with the hyperparameters in: {earlier}")
+            hyperparams = dict(yaml.load(earlier.read_bytes(), yaml.UnsafeLoader))  # the Zoo writes Python's tags
+        elif not self.config.endswith((".yml", ".yaml")):
             hyperparams = self._block_from_python()
         else:
             print(f"Loading hyperparameters from: {self.config}")
@@ -128,23 +131,22 @@ class Manager(ExperimentManager):
 
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
         with reading(self.trained_agent, "", ("model", "checkpoint")) as archive:
-            self._is_checkpoint, stored = archive.kind == "checkpoint", archive.values("data")["settings"]
+            is_checkpoint, stored = archive.kind == "checkpoint", archive.values("data")["settings"]
+        # A checkpoint is the same run, so only the command line may change it.
+        names = hyperparams.keys() & (self.custom_hyperparams or {}) if is_checkpoint else hyperparams.keys()
+        given = read_values({name: hyperparams[name] for name in names - {"policy", "policy_kwargs"}})
         # Passing an unchanged exploration setting again would start a new ε schedule.
         changes = {
-            name: value
-            for name, value in read_values(
-                {name: value for name, value in hyperparams.items() if name != "policy"}
-            ).items()
-            if not (name.startswith("exploration_") and value == stored[name])
+            name: value for name, value in given.items() if not name.startswith("exploration_") or value != stored[name]
         }
-        if not self._is_checkpoint:
+        if not is_checkpoint:
             return super()._load_pretrained_agent(changes | {"policy": None}, env)
-        changes.pop("policy_kwargs", None)
         agent: Any = ALGOS[self.algo]
         model = agent.load_checkpoint(
             self.trained_agent, env, self.device, tensorboard_log=self.tensorboard_log, verbose=self.verbose, **changes
         )
-        if model.remaining_timesteps and not self._has_step_count:
+        self.args.seed = model.seed
+        if not self._has_step_count:
             self.n_timesteps = model.remaining_timesteps
         return model
 
