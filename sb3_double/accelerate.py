@@ -32,15 +32,11 @@ class GradientStep:
         self._forward, self._gradients = self._run_loss, self._by_backward
         # A user's rule may keep state in Python, which a recording would freeze.
         is_plain = loss.online.is_recordable and loss.target.is_recordable and loss.rule in RULES.values()
-        if compiled and loss.online.has_modes:  # a functional gradient allows no update of running statistics
-            self._forward = th.compile(self._run_loss, dynamic=False)
-        elif compiled:
-            options: dict[str, Any] = {"cpp_wrapper": self.device.type == "cpu"}
-            self._compiled = th.compile(self._functional_gradients, dynamic=False, options=options)
-            self._gradients = self._by_compiled_function
-        elif is_plain and not self._bfloat16 and not eager:
-            self._recorded = Recorded(self._flat_gradients, loss, list(self._weights.values()))
+        if is_plain and not self._bfloat16 and not eager:
+            self._recorded = Recorded(self._flat_gradients, loss, list(self._weights.values()), compiled)
             self._gradients = self._by_recording
+        elif compiled:
+            self._forward = th.compile(self._run_loss, dynamic=False)
 
     def __call__(self, batch: Batch, noise: Noise, optimizer: th.optim.Optimizer, max_grad_norm: float) -> Errors:
         errors = self._gradients(batch, noise, max_grad_norm)
@@ -57,11 +53,8 @@ class GradientStep:
     def _present_parts(self) -> list[Any]:
         return [*chain.from_iterable(map(dict.values, self._containers))]
 
-    def _precision(self) -> contextlib.AbstractContextManager[Any]:
-        return th.autocast(self.device.type, th.bfloat16) if self._bfloat16 else contextlib.nullcontext()
-
     def _run_loss(self, batch: Batch, noise: Noise) -> tuple[Tensor, Errors]:
-        with self._precision():
+        with th.autocast(self.device.type, th.bfloat16) if self._bfloat16 else contextlib.nullcontext():
             return self.loss(batch, noise)
 
     def _by_backward(self, batch: Batch, noise: Noise, max_grad_norm: float) -> Errors:
@@ -73,31 +66,8 @@ class GradientStep:
         norm = th.linalg.vector_norm(th.stack(th._foreach_norm(gradients)))
         # On the CPU, reading the norm is free and mostly saves the scaling. On a GPU it would stall the queue.
         if self.device.type != "cpu" or require_finite(norm.item(), "gradient") > max_grad_norm:
-            th._foreach_mul_(gradients, _clip_factor(norm, max_grad_norm))
+            th._foreach_mul_(gradients, (max_grad_norm / (norm + 1e-6)).clamp(max=1.0))
         return errors
-
-    def _by_compiled_function(self, batch: Batch, noise: Noise, max_grad_norm: float) -> Errors:
-        with th.no_grad():
-            errors, norm, gradients = self._compiled(batch, noise, max_grad_norm)
-        if self.device.type == "cpu":
-            require_finite(norm.item(), "gradient")
-        self._assign(gradients)
-        return errors
-
-    def _functional_gradients(
-        self, batch: Batch, noise: Noise, max_grad_norm: float
-    ) -> tuple[Errors, Tensor, dict[str, Tensor]]:
-        """The forward pass, the backward pass and the clipping, as one graph."""
-
-        def run_loss(weights: dict[str, Tensor]) -> tuple[Tensor, Errors]:
-            with self._precision():
-                return th.func.functional_call(self.loss, weights, (batch, noise))
-
-        learning = {name: weight for name, weight in self._weights.items() if weight.requires_grad}
-        gradients, errors = th.func.grad(run_loss, has_aux=True)(learning)
-        norm = th.stack([gradient.square().sum() for gradient in gradients.values()]).sum().sqrt()
-        factor = _clip_factor(norm, max_grad_norm)
-        return errors, norm, {name: (gradient * factor).contiguous() for name, gradient in gradients.items()}
 
     def _by_recording(self, batch: Batch, noise: Noise, max_grad_norm: float) -> Errors:
         fields: tuple[Any, ...] = (*batch, *noise)
@@ -126,10 +96,6 @@ class GradientStep:
                 # Fused optimizers pair a weight's and its gradient's elements by their order in memory.
                 is_in_order = gradient is None or weight.is_contiguous()
                 weight.grad = gradient if is_in_order else th.empty_like(weight).copy_(gradients[name])
-
-
-def _clip_factor(norm: Tensor, max_grad_norm: float) -> Tensor:
-    return (max_grad_norm / (norm + 1e-6)).clamp(max=1.0)
 
 
 def require_finite(value: float, name: str) -> float:

@@ -36,7 +36,7 @@ class Options(TypedDict, total=False):
     :param noisy: explore with noisy layers; ε then defaults to 0
     :param noisy_sigma: the noise's initial scale σ₀; 0.5
     :param action_masking: obey the environment's `action_masks()`
-    :param compile: run the update through `torch.compile`
+    :param compile: compile the update with torch; on a CPU this needs a C++ compiler
     :param eager: run every step through torch as written, for debugging; by default small networks repeat a recording
     :param precision: `"float32"` (default) or `"bfloat16"`, for the hidden layers during updates
     :param compress_frames: keep the buffer's frames compressed with LZ4

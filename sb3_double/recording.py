@@ -66,6 +66,41 @@ class _Recording:
         return self._outputs
 
 
+class _CompiledRecording:
+    """The same operations as C++. `torch.compile` would spend longer on checking its inputs than on the arithmetic."""
+
+    is_valid = True
+
+    def __init__(self, function: Callable[..., Any], inputs: Sequence[np.ndarray], weights: list[Tensor]) -> None:
+        from torch._inductor import compile as compile_graph
+        from torch.fx.experimental.proxy_tensor import make_fx
+
+        self._inputs = [np.array(array, order="C") for array in inputs]
+        tensors = [*map(th.from_numpy, self._inputs)]
+        self._outputs = function(*tensors)
+        self._results = _without_aliases(self._outputs)
+        # As arguments, the weights cannot be folded into constants.
+        graph = make_fx(lambda *_: _without_aliases(function(*tensors)))(*weights, *tensors)
+        for node in graph.graph.nodes:
+            node.meta.clear()  # the compiler refuses the tracer's stand-ins for the tensors
+        self._arguments = [tensor.detach() for tensor in (*weights, *tensors)]
+        self._compiled = compile_graph(graph, [*self._arguments], {"cpp_wrapper": True})
+
+    def run(self, inputs: Sequence[np.ndarray]) -> Any:
+        for fixed, array in zip(self._inputs, inputs, strict=True):
+            fixed[...] = array
+        th._foreach_copy_(self._results, self._compiled(*self._arguments))
+        return self._outputs
+
+
+def _without_aliases(outputs: Any) -> list[Tensor]:
+    """The first tensor on each piece of memory. Any later one must be a view of it."""
+    firsts: dict[int, Tensor] = {}
+    for tensor in tree_leaves(outputs):
+        firsts.setdefault(tensor.untyped_storage().data_ptr(), tensor)
+    return list(firsts.values())
+
+
 class Recorded:
     """Calls a function of tensors with NumPy arrays. The next call overwrites the tensors returned.
 
@@ -73,10 +108,17 @@ class Recorded:
     function itself while `module`, which holds all the weights, has a hook.
 
     :param differentiated: the weights whose gradient the function takes
+    :param compiled: turn each recording into C++
     """
 
-    def __init__(self, function: Callable[..., Any], module: nn.Module, differentiated: Sequence[Tensor] = ()) -> None:
-        self._function, self._module, self._differentiated = function, module, differentiated
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        module: nn.Module,
+        differentiated: Sequence[Tensor] = (),
+        compiled: bool = False,
+    ) -> None:
+        self._function, self._module, self._differentiated, self._compiled = function, module, differentiated, compiled
         self._weights = [*module.parameters(), *module.buffers()]
         self._hooks = [
             getattr(part, name)
@@ -85,11 +127,11 @@ class Recorded:
         ]
         self._weights_state: list[Any] = []
         self._has_tensor_hooks = False
-        self._recordings: dict[tuple[Any, ...], _Recording] = {}
+        self._recordings: dict[tuple[Any, ...], _Recording | _CompiledRecording] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         # A copy of a recording would no longer share the weights.
-        return Recorded, (self._function, self._module, self._differentiated)
+        return Recorded, (self._function, self._module, self._differentiated, self._compiled)
 
     def __call__(self, *inputs: np.ndarray) -> Any:
         state = [*map(Tensor.data_ptr, self._weights), *map(_GRADIENT_FLAGS, self._differentiated)]
@@ -98,10 +140,13 @@ class Recorded:
             self._has_tensor_hooks = any(weight._backward_hooks is not None for weight in self._differentiated)
         if not self._has_tensor_hooks and not any(self._hooks):
             key = tuple([(array.shape, array.dtype) for array in inputs])
-            recording = self._recordings.get(key) or self._recordings.setdefault(
-                key, _Recording(self._function, inputs)
-            )
+            recording = self._recordings.get(key) or self._recordings.setdefault(key, self._record(inputs))
             if recording.is_valid:
                 # Also on the first call, so that a resumed run rounds exactly as one that never stopped.
                 return recording.run(inputs)
         return self._function(*map(th.from_numpy, inputs))
+
+    def _record(self, inputs: Sequence[np.ndarray]) -> _Recording | _CompiledRecording:
+        if self._compiled:
+            return _CompiledRecording(self._function, inputs, self._weights)
+        return _Recording(self._function, inputs)
