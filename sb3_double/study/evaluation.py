@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+from collections.abc import Iterator
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -13,7 +14,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.overestimation import measure_overestimation
-from sb3_double.overestimation.environment import evaluation_env
+from sb3_double.overestimation.environment import _global_generators_kept, evaluation_env
 from sb3_double.study.manager import RunManager
 
 _ENVS_AT_ONCE = 10
@@ -44,28 +45,32 @@ def evaluate(model: Any, manager: RunManager, point: int, n_episodes: int) -> di
     protocol = manager.run.cell.evaluation
     is_dqn = isinstance(model, DQN | QRDQN)
 
-    def environments(count: int) -> contextlib.closing[VecEnv]:
-        return contextlib.closing(
-            manager.create_evaluation_envs(count, lambda env: Scorekeeper(env, protocol["max_episode_steps"]))
-        )
+    @contextlib.contextmanager
+    def environments(count: int, seed: int) -> Iterator[VecEnv]:
+        # Policies and tasks may use the global generators, a task even in its constructor.
+        with _global_generators_kept():
+            random.seed(seed)
+            np.random.seed(seed)
+            th.default_generator.manual_seed(seed)
+            envs = manager.create_evaluation_envs(
+                min(count, _ENVS_AT_ONCE), lambda env: Scorekeeper(env, protocol["max_episode_steps"])
+            )
+            with contextlib.closing(envs):
+                yield envs
 
     # Training seeds lie below 2**31.
     seed = 2**31 + int(np.random.default_rng([manager.run.seed, point]).integers(2**30))
     scores: list[float] = []
     while (missing := n_episodes - len(scores)) > 0:
         first_seed = seed + len(scores)
-        with environments(min(missing, _ENVS_AT_ONCE)) as fresh, evaluation_env(model, fresh, first_seed) as env:
-            # For tasks and policies that use the global generators. `evaluation_env` puts them back.
-            random.seed(first_seed)
-            np.random.seed(first_seed)
-            th.default_generator.manual_seed(first_seed)
+        with environments(missing, first_seed) as fresh, evaluation_env(model, fresh, first_seed) as env:
             epsilon = protocol["epsilon"] if is_dqn else 0.0
             scores += _play(model, env, epsilon, is_dqn or manager.deterministic_eval, first_seed)
     if not np.isfinite(scores).all():
         raise ValueError("The task paid a reward that is not finite during evaluation.")
     result: dict[str, Any] = {"scores": scores, "epsilon": protocol["epsilon"] if is_dqn else None}
     if is_dqn and protocol["overestimation"]:
-        with environments(min(n_episodes, _ENVS_AT_ONCE)) as fresh:
+        with environments(n_episodes, seed) as fresh:
             measured = measure_overestimation(model, fresh, n_episodes, seed=seed)
         values = {"bias": measured.bias, "predicted": measured.predicted, "actual": measured.actual}
         result |= {name: value for name, value in values.items() if np.isfinite(value)}

@@ -90,7 +90,10 @@ class RunManager(Manager):
     def build_model(self) -> BaseAlgorithm:
         built = self.setup_experiment()
         assert built is not None
-        return built[0]
+        model = built[0]
+        # SB3 explores with this space's generator. If the task's class holds the space, each new instance reseeds it.
+        model.action_space = copy.deepcopy(model.action_space)
+        return model
 
     def create_evaluation_envs(self, n_envs: int, innermost: Callable[[gym.Env], gym.Env]) -> VecEnv:
         """Wrapped as in training, with one more wrapper beneath the others."""

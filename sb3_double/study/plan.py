@@ -166,7 +166,9 @@ def slug(name: str) -> str:
 def _evaluation(given: dict[str, Any], env: str, n_timesteps: int) -> dict[str, Any]:
     for key in given:
         require_known("key of evaluation", key, _EVALUATION)
-    evaluation: dict[str, Any] = _EVALUATION | ({"epsilon": _ATARI_EPSILON} if ExperimentManager.is_atari(env) else {}) | given
+    evaluation: dict[str, Any] = (
+        _EVALUATION | ({"epsilon": _ATARI_EPSILON} if ExperimentManager.is_atari(env) else {}) | given
+    )
     for key in ("points", "episodes", "final_episodes", "max_episode_steps"):
         evaluation[key] = read_whole(key, evaluation[key], 1, 10**9 if key == "max_episode_steps" else 10_000)
     epsilon = evaluation["epsilon"]
