@@ -7,6 +7,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,13 +38,16 @@ class Scale:
 
 def read_reference(path: Path) -> dict[str, Scale]:
     try:
-        reader = csv.reader(io.StringIO(read_limited(path).decode("utf-8-sig"), newline=""))
+        # A table copied from a paper has typographic minus signs.
+        content = unicodedata.normalize("NFKC", read_limited(path).decode("utf-8-sig")).replace("\N{MINUS SIGN}", "-")
+        delimiter = max(",;\t", key=content.lstrip().partition("\n")[0].count)
+        reader = csv.reader(io.StringIO(content, newline=""), delimiter=delimiter)
         rows = [(reader.line_num, [text.strip() for text in row]) for row in reader if "".join(row).strip()]
     except (UnicodeDecodeError, csv.Error) as error:
         raise StudyError(f"{path} must be a CSV file in UTF-8: {error}.") from error
     header = [name.lower() for name in rows[0][1]] if rows else []
     if any(header.count(name) != 1 for name in _COLUMNS):
-        raise StudyError(f"{path} must start with the columns game, random and human, between commas, not {header}.")
+        raise StudyError(f"{path} must start with the columns game, random and human, not {header}.")
     scales = {}
     for line, row in rows[1:]:
         if len(row) != len(header):
@@ -55,6 +59,8 @@ def read_reference(path: Path) -> dict[str, Scale]:
             zero = one = math.nan
         if not -math.inf < zero < one < math.inf:
             raise StudyError(f"{path}, line {line}: random and human must be rising numbers like 1234.5, not {texts}.")
+        if not _key(game):
+            raise StudyError(f"{path}, line {line}: the game has no name.")
         if _key(game) in scales:
             raise StudyError(f"{path}, line {line}: {game!r} is listed twice.")
         scales[_key(game)] = Scale(HUMAN, zero, one)
