@@ -28,7 +28,7 @@ from stable_baselines3 import DQN
 from timing import interleaved, seconds, spread, use_one_core
 from torch.utils.flop_counter import FlopCounterMode
 
-from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN
+from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN, Rainbow
 
 STOCK, DOUBLE, QR = "SB3 DQN", "DoubleDQN", "sb3-contrib QRDQN"
 N_QUANTILES = 50
@@ -43,6 +43,7 @@ OURS = {
     "DoubleDQN, bfloat16": (DoubleDQN, {"precision": "bfloat16"}, STOCK),
     "DHDDQL": (DHDDQL, {}, STOCK),
     "DNDDQL": (DNDDQL, {}, STOCK),
+    "Rainbow": (Rainbow, {"loss": None, "v_min": -10, "v_max": 10}, STOCK),
     "DoubleDQN, prioritized": (DoubleDQN, {"prioritized": True}, DOUBLE),
     "DoubleDQN, compressed frames": (DoubleDQN, {"compress_frames": True}, DOUBLE),
     "ComposedDQN, quantiles": (ComposedDQN, {"n_quantiles": N_QUANTILES}, QR),
@@ -58,7 +59,16 @@ ROWS = {
         "ComposedDQN, quantiles",
     ],
     "burst": ["ComposedDQN", "ComposedDQN, compiled", "ComposedDQN, bfloat16"],
-    "pong": ["ComposedDQN", DOUBLE, "DoubleDQN, bfloat16", "DoubleDQN, prioritized", "DoubleDQN, compressed frames"],
+    "pong": [
+        "ComposedDQN",
+        DOUBLE,
+        "DoubleDQN, bfloat16",
+        "DHDDQL",
+        "DNDDQL",
+        "Rainbow",
+        "DoubleDQN, prioritized",
+        "DoubleDQN, compressed frames",
+    ],
 }
 
 

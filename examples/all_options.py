@@ -1,9 +1,4 @@
-"""Every part at once, on MinAtar's Breakout. Needs the minatar extra.
-
-python examples/all_options.py [steps]
-"""
-
-import sys
+"""Every part at once, on MinAtar's Breakout. Needs the minatar extra."""
 
 import gymnasium as gym
 import minatar.gym
@@ -13,10 +8,9 @@ from stable_baselines3.common.monitor import Monitor
 from sb3_double import DNDDQL
 
 minatar.gym.register_envs()
-steps = int(sys.argv[1]) if len(sys.argv) > 1 else 1_000_000
 env = gym.make("MinAtar/Breakout-v1")
 model = DNDDQL("CnnPolicy", env, dueling=True, prioritized=True, n_steps=3, n_atoms=51, noisy=True, seed=0, verbose=1)
-model.learn(steps, log_interval=500)
+model.learn(1_000_000, log_interval=500)
 
 # MinAtar has no time limit, and a greedy agent can play for ever.
 evaluation_env = Monitor(gym.make("MinAtar/Breakout-v1", max_episode_steps=10_000))

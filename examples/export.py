@@ -1,9 +1,4 @@
-"""Export a trained agent's greedy policy to `torch.export` and to ONNX. Needs the export extra.
-
-python examples/export.py [steps]
-"""
-
-import sys
+"""Export a trained agent's greedy policy to `torch.export` and to ONNX. Needs the export extra."""
 
 import numpy as np
 import onnxruntime
@@ -32,7 +27,7 @@ def export(model: ComposedDQN, name: str) -> None:
 
 
 if __name__ == "__main__":
-    model = Rainbow("MlpPolicy", "CartPole-v1", seed=0).learn(int(sys.argv[1]) if len(sys.argv) > 1 else 20_000)
+    model = Rainbow("MlpPolicy", "CartPole-v1", seed=0).learn(20_000)
     export(model, "agent")
     observations = model.replay_buffer.sample(1_000).observations.cpu().numpy()
     (actions,) = onnxruntime.InferenceSession("agent.onnx").run(None, {"observations": observations})

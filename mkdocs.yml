@@ -1,0 +1,43 @@
+site_name: sb3_double
+use_directory_urls: false
+theme:
+  name: material
+  font: false
+  features: [content.code.copy]
+nav:
+  - Start: index.md
+  - Choosing an agent: choosing.md
+  - Agents and options: agents.md
+  - Coming from SB3's DQN: from_sb3.md
+  - Overestimation: overestimation.md
+  - RL Zoo and Atari: zoo.md
+  - Studies and tuning: studies.md
+  - Saving: saving.md
+  - Results: results.md
+  - Speed and memory: speed.md
+  - Architecture: architecture.md
+  - API: api.md
+hooks: [docs/readme_as_index.py]
+exclude_docs: "*.py"
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: {permalink: true}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: sphinx
+            docstring_options: {warnings: false}
+            heading_level: 3
+            show_root_heading: true
+            show_source: false
+            show_bases: false
+            members_order: source
+            separate_signature: true
+            merge_init_into_class: true

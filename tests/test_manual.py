@@ -1,0 +1,49 @@
+"""The examples, and the Python in the README and the docs, run as written but for their number of steps."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+ROOT = Path(__file__).parents[1]
+# The figures have tests of their own.
+EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.py") if not path.name.startswith("figure_"))
+PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [
+    path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in path.read_text("utf-8")
+]
+
+
+@pytest.fixture(autouse=True)
+def trained(monkeypatch, tmp_path):
+    """Cuts every run to a few updates, and lists the models."""
+    learn, models = OffPolicyAlgorithm.learn, []
+
+    def learn_briefly(model, total_timesteps, callback=None, *args, **kwargs):
+        model.learning_starts = 40
+        if hasattr(callback, "eval_freq"):
+            callback.eval_freq = 30
+        models.append(model)
+        return learn(model, min(total_timesteps, 64), callback, *args, **kwargs)
+
+    monkeypatch.setattr(OffPolicyAlgorithm, "learn", learn_briefly)
+    monkeypatch.setattr("sb3_double.replay.memory.available_memory", lambda: 1e11)
+    monkeypatch.chdir(tmp_path)
+    return models
+
+
+@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.name)
+def test_an_example(path, trained, capsys):
+    runpy.run_path(str(path), run_name="__main__")
+    assert trained and all(model._n_updates for model in trained)
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_a_pages_python(path, trained):
+    namespace = {"__name__": "page"}
+    for block in PYTHON_BLOCK.findall(path.read_text("utf-8")):
+        exec(block, namespace)
+    assert any(model._n_updates for model in trained)
