@@ -28,6 +28,7 @@ STYLE: dict[Any, Any] = {
 _COLOURS = matplotlib.color_sequences["tab10"]
 _DASHES = ("-", "--", ":", "-.")
 _ROW_INCHES = 0.19
+_LARGE_DIFFERENCE = 3
 _BIAS = "Overestimation (predicted − actual)"
 
 
@@ -65,7 +66,7 @@ class Painter:
         if analysis.summaries:
             yield Drawing("learning_curves", "Learning curves", band, self._curves(scores, "Score"))
         if biases:
-            caption = f"The predicted value less the discounted return that followed, in greedy play. {band}"
+            caption = f"The predicted value minus the discounted return that followed, in greedy play. {band}"
             yield Drawing("overestimation_curves", "Overestimation", caption, self._curves(biases, _BIAS, True))
         if finals:
             caption = f"In the units of each task's rewards, so tasks do not compare with each other. {band}"
@@ -98,8 +99,13 @@ class Painter:
         yield Drawing(f"{prefix}_improvement", "Probability of improvement", caption, figure)
 
         bars = {(agent, task): value for agent, row in pool.differences.items() for task, value in row.items()}
-        figure = self._sorted_bars(bars, f"{score}, less that of {baseline}")
-        caption = f"The mean less that of {baseline}, with Welch's 95% interval."
+        figure = self._sorted_bars(bars, f"{score} minus that of {baseline}")
+        caption = f"The mean minus that of {baseline}, with Welch's 95% interval."
+        if max(abs(bar.value) for bar in bars.values()) > _LARGE_DIFFERENCE:  # a few games would flatten the rest
+            caption += " The axis is logarithmic beyond ±0.1."
+            for ax in figure.axes:
+                ax.set_xscale("symlog", linthresh=0.1)
+                ax.xaxis.set_major_formatter("{x:g}")
         yield Drawing(f"{prefix}_differences", "Differences per task", caption, figure)
 
     def _curves(self, panels: dict[str, dict[str, Line]], label: str, marks_zero: bool = False) -> Figure:
@@ -175,6 +181,9 @@ class Painter:
             ax.set_yticks(range(len(names)), map(_wrapped, names), fontsize=9 if rows < 20 else 7.5)
             ax.set_ylim(-0.7, len(names) - 0.3)
             ax.grid(axis="x")
+            if by_agent:  # so that agents compare by eye
+                ax.sharex(axes[0])
+        axes[0].autoscale(axis="x")
         figure.supxlabel(label, fontsize=9)
         return figure
 

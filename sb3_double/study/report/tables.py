@@ -106,6 +106,9 @@ def as_latex(analysis: Analysis) -> str:
         texts = (unicode_to_latex(cell, unknown_char_policy="keep", unknown_char_warning=False) for cell in cells)
         return " & ".join(f"{{{text}}}" for text in texts) + r" \\"
 
+    def numbers(row: list[str]) -> str:
+        return line([row[0], *(cell.replace("-", "\N{MINUS SIGN}") for cell in row[1:])])
+
     lines = [
         r"% Mean final score with its 95% t interval; aggregates with 95% stratified bootstrap intervals.",
         r"% Needs \usepackage{booktabs} and \usepackage[T1]{fontenc}.",
@@ -113,11 +116,11 @@ def as_latex(analysis: Analysis) -> str:
         r"\toprule",
         line(["Task", *analysis.agents]),
         r"\midrule",
-        *map(line, per_task(analysis, "mean")),
+        *map(numbers, per_task(analysis, "mean")),
     ]
     for pool in analysis.pools:
         lines.append(r"\midrule")
         for name, estimates in pool.aggregates.items():
             cells = (with_interval(estimates[agent], 2) if agent in estimates else "" for agent in analysis.agents)
-            lines.append(line([f"{name}, {pool.kind}", *cells]))
+            lines.append(numbers([f"{name}, {pool.kind}", *cells]))
     return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
