@@ -167,12 +167,14 @@ def _plot(study: optuna.Study, root: Path) -> None:
 
     study.trials_dataframe(("number", "state", "value", "params", "duration")).to_csv(root / "trials.csv", index=False)
     with warnings.catch_warnings(), matplotlib.rc_context({"text.parse_math": False}):
+        # Optuna would draw equal importances from too few trials.
+        warnings.filterwarnings("error", ".*importances will be equal")
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
         plots: dict[str, Any] = {"history": plot_optimization_history, "importance": plot_param_importances}
         for name, plot in plots.items():
             try:
                 figure = plot(study).figure
-            except (ValueError, RuntimeError) as error:
+            except (ValueError, RuntimeError, UserWarning) as error:
                 print(f"No {name} plot: {error}")
                 continue
             figure.savefig(root / f"{name}.png", dpi=150, bbox_inches="tight")
