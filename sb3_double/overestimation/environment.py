@@ -28,7 +28,7 @@ def evaluation_env(model: BaseAlgorithm, env: GymEnv | None, seed: int | None) -
     vec_env = DummyVecEnv([lambda: env]) if isinstance(env, gym.Env) else env
     training = model.get_env()
     with ExitStack() as stack:
-        stack.enter_context(_global_generators_kept())
+        stack.enter_context(global_generators_kept())
         if training is not None and (vec_env is None or _share_a_task(vec_env, training)):
             vec_env = stack.enter_context(copy_of(training))
             if seed is None:
@@ -47,7 +47,7 @@ def evaluation_env(model: BaseAlgorithm, env: GymEnv | None, seed: int | None) -
 
 
 @contextmanager
-def _global_generators_kept() -> Iterator[None]:
+def global_generators_kept() -> Iterator[None]:
     # Some environments draw from the generators that SB3 explores and samples with.
     python_state, numpy_state = random.getstate(), np.random.get_state()
     try:

@@ -14,7 +14,7 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.overestimation import measure_overestimation
-from sb3_double.overestimation.environment import _global_generators_kept, evaluation_env
+from sb3_double.overestimation.environment import evaluation_env, global_generators_kept
 from sb3_double.study.manager import RunManager
 
 _ENVS_AT_ONCE = 10
@@ -48,7 +48,7 @@ def evaluate(model: Any, manager: RunManager, point: int, n_episodes: int) -> di
     @contextlib.contextmanager
     def environments(count: int, seed: int) -> Iterator[VecEnv]:
         # Policies and tasks may use the global generators, a task even in its constructor.
-        with _global_generators_kept():
+        with global_generators_kept():
             random.seed(seed)
             np.random.seed(seed)
             th.default_generator.manual_seed(seed)
