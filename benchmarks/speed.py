@@ -89,8 +89,11 @@ def builders(name: str, device: str) -> dict[str, Callable[[], Train]]:
 def limit(workload: Workload, device: str) -> float:
     """Steps per second if nothing cost time but the environment and plain DQN's products, at the best rate."""
     square = th.randn(1024, 1024, device=device)
-    flops_per_second = 2 * 1024**3 / min(seconds(th.mm, square, square) for _ in range(10))
-    model = sb3_model(ComposedDQN, workload, device).learn(WARM_UP)
+    # The same product as a convolution runs through another library, which can be faster.
+    image, filters = square.view(16, 8, 8, 1024).permute(0, 3, 1, 2), square[..., None, None]
+    quickest = min(min(seconds(th.mm, square, square), seconds(th.conv2d, image, filters)) for _ in range(10))
+    flops_per_second = 2 * 1024**3 / quickest
+    model = sb3_model(ComposedDQN, workload, device, eager=True).learn(WARM_UP)
     with FlopCounterMode(display=False) as counter:
         model.learn(workload.train_freq, reset_num_timesteps=False)
     env_seconds = seconds(environment_alone(workload), workload.steps_per_round) / workload.steps_per_round

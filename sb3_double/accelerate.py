@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from sb3_double.adam import step_if_plain_adam
 from sb3_double.batch import Batch
+from sb3_double.onednn import large_products_context
 from sb3_double.recording import Recorded
 from sb3_double.targets import RULES
 from sb3_double.update import Errors, Noise, TemporalDifferenceLoss
@@ -29,6 +30,8 @@ class GradientStep:
             network.inspect_layers()
         loss.target.set_training_mode(False)
         self._bfloat16, self._eager = precision == "bfloat16", eager
+        # Torch's compiler takes oneDNN's product only with constant weights.
+        self._products = contextlib.nullcontext() if eager or compiled else large_products_context(loss.online.head)
         self._forward, self._gradients = self._run_loss, self._by_backward
         # A user's rule may keep state in Python, which a recording would freeze.
         is_plain = loss.online.is_recordable and loss.target.is_recordable and loss.rule in RULES.values()
@@ -54,7 +57,7 @@ class GradientStep:
         return [*chain.from_iterable(map(dict.values, self._containers))]
 
     def _run_loss(self, batch: Batch, noise: Noise) -> tuple[Tensor, Errors]:
-        with th.autocast(self.device.type, th.bfloat16) if self._bfloat16 else contextlib.nullcontext():
+        with th.autocast(self.device.type, th.bfloat16) if self._bfloat16 else self._products:
             return self.loss(batch, noise)
 
     def _by_backward(self, batch: Batch, noise: Noise, max_grad_norm: float) -> Errors:
@@ -84,7 +87,7 @@ class GradientStep:
         """All gradients in one vector, and each weight's view of it."""
         remaining = iter(tensors)
         fields: list[Any] = [next(remaining) if is_given else None for is_given in self._given]
-        loss, errors = self.loss(Batch(*fields[: len(Batch._fields)]), Noise(*fields[len(Batch._fields) :]))
+        loss, errors = self._run_loss(Batch(*fields[: len(Batch._fields)]), Noise(*fields[len(Batch._fields) :]))
         learning = {name: weight for name, weight in self._weights.items() if weight.requires_grad}
         flat = th.cat([gradient.flatten() for gradient in th.autograd.grad(loss, list(learning.values()))])
         views = zip(learning.items(), flat.split([weight.numel() for weight in learning.values()]), strict=True)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from tasks import GRID, IMAGE, QUICK, VECTOR, BatchNormExtractor, Noise, assert_same_weights, policy_for
 from torch import nn
 
-from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow
+from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow, onednn
 from sb3_double.extractors import scaled_channels_last
 from sb3_double.recording import Recorded
 from sb3_double.replay.transfer import in_one_transfer
@@ -67,6 +67,23 @@ def test_a_whole_run_equals_the_plain_one(optimizer_kwargs):
     settings = QUICK | {"gradient_steps": 3, "optimizer_kwargs": optimizer_kwargs}
     plain, quick = (DNDDQL("MlpPolicy", Noise(), eager=eager, **settings).learn(100) for eager in (True, False))
     assert_same_weights(plain, quick, atol=1e-4)
+
+
+@pytest.mark.skipif(th.backends.cpu.get_cpu_capability() != "AVX512", reason="no AVX-512")
+@pytest.mark.parametrize(
+    ("agent", "space", "options"),
+    [
+        (DoubleDQN, VECTOR, {"policy_kwargs": {"net_arch": [256, 300]}}),
+        (DHDDQL, VECTOR, MIX | {"n_atoms": 101, "policy_kwargs": {"net_arch": [256, 256]}}),
+        (DNDDQL, spaces.Box(0, 255, (2, 44, 44), np.uint8), {"noisy": True}),
+        (DHDDQL, spaces.Box(0, 1, (300,)), {"policy_kwargs": {"net_arch": [256], "activation_fn": nn.PReLU}}),
+    ],
+)
+def test_large_products_give_the_plain_gradient(agent, space, options, monkeypatch):
+    products, calls = onednn._products, []
+    monkeypatch.setattr(onednn, "_products", lambda *factors: calls.append(1) or products(*factors))
+    assert gradient_errors(agent, space, {}, **options)[1] < 1e-4
+    assert calls
 
 
 def test_gathering_a_burst_at_once_equals_one_update_at_a_time():
