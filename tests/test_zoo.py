@@ -159,7 +159,9 @@ def test_a_bug_in_a_trial_is_no_pruning(zoo, monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_as_people_type_it(tmp_path, encoding):
-    text = "default:\r\n  n_timesteps: 1e3\r\n  buffer_size: 1e5\r\n  learning_rate: 1e-3\r\n  optimizer: RMSprop\r\n"
+    text = (
+        "CartPole-v1:\r\n  n_timesteps: 1e3\r\n  buffer_size: 1e5\r\n  learning_rate: 1e-3\r\n  optimizer: RMSprop\r\n"
+    )
     (tmp_path / "conf.yml").write_bytes(f"{text}  optimizer_kwargs: {{eps: 1e-4}}\r\n".encode(encoding))
     experiment = manager(tmp_path, "double_dqn", "CartPole-v1", config=str(tmp_path / "conf.yml"))
     model, _ = experiment.setup_experiment()

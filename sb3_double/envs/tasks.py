@@ -72,8 +72,6 @@ class Roulette(FiniteMDPEnv):
     bets and the discount are unconfirmed: they may differ from the paper's.
     """
 
-    QUIT = 170
-
     def __init__(self) -> None:
         bets_by_pockets_covered = {1: 38, 2: 66, 3: 18, 4: 25, 6: 11, 12: 6, 18: 6}
         bets = [

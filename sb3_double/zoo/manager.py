@@ -72,7 +72,7 @@ class Manager(ExperimentManager):
         for name in (env_id, family, *(() if self._is_atari else ("default",))):
             if name in (blocks or {}):
                 block = dict(blocks[name])
-                if name == "default" and "policy" not in block:
+                if "policy" not in block:
                     block["policy"] = self._policy_for_observations(block.get("env_kwargs") or {})
                 return block
         raise ValueError(f"{self.config} has no block for {env_id}, and none named {family!r}.")
