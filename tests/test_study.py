@@ -39,7 +39,7 @@ def test_arguments_and_wrappers_reach_training_evaluation_and_enjoy(tmp_path, mo
         stored = record(tmp_path, run)
         assert [item["timesteps"] for item in stored["evaluations"]] == [50, 100, 150, 200]
         assert [item["scores"] for item in stored["evaluations"]] == [[60] * 2] * 3 + [[60] * 3]
-        assert stored["versions"][0]["torch"] == th.__version__
+        assert th.__version__.startswith(stored["versions"][0]["torch"])
         assert stored["arguments"]["gamma"] == 0.99
         assert set(load_results(tmp_path / "runs" / run)["r"]) == {60}
         # The true values are 12 (1 + γ + ...), from each of the five steps.

@@ -51,7 +51,15 @@ def test_a_fresh_interpreter_needs_no_registration_and_pays_for_none(tmp_path):
 @pytest.mark.parametrize("algo", AGENTS)
 @pytest.mark.parametrize(
     "env",
-    ["CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3", "MinAtar/Seaquest-v1", "ALE/Pong-v5", "Taxi-v4"],
+    [
+        "CartPole-v1",
+        "Acrobot-v1",
+        "MountainCar-v0",
+        "LunarLander-v3",
+        "MinAtar/Seaquest-v1",
+        "ALE/Pong-v5",
+        "FrozenLake-v1",
+    ],
 )
 def test_every_shipped_block_trains(tmp_path, algo, env):
     small = {"learning_starts": 8, "buffer_size": 100, "batch_size": 2}
