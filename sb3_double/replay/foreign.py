@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import BaseBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 
@@ -64,12 +64,16 @@ def truncate(buffer: ReplayBuffer) -> None:
         buffer.dones[buffer.pos - 1] = 1
 
 
-def require_room(buffer: ReplayBuffer) -> None:
+def reserved_bytes(buffer: BaseBuffer) -> int:
     """SB3's buffers reserve their arrays at once, but take the memory only as they fill."""
     values = [
         part for value in vars(buffer).values() for part in (value.values() if isinstance(value, dict) else [value])
     ]
-    if reserved := sum(value.nbytes for value in values if isinstance(value, np.ndarray)):
+    return sum(value.nbytes for value in values if isinstance(value, np.ndarray))
+
+
+def require_room(buffer: ReplayBuffer) -> None:
+    if reserved := reserved_bytes(buffer):
         require_memory(reserved * (1 - buffer.size() / buffer.buffer_size), buffer.buffer_size * buffer.n_envs)
 
 

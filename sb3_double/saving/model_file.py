@@ -241,11 +241,10 @@ def _restore_data(model: Any, archive: Reader, normalization: dict[str, Any] | N
             f"The checkpoint was trained {'with' if normalization else 'without'} VecNormalize, unlike this env."
         )
     refuse_withheld("replay_buffer_class", model.replay_buffer_class)
-    for name in (
-        () if isinstance(model.replay_buffer, TimelineReplayBuffer) else ("buffer_size", "replay_buffer_kwargs")
-    ):
-        if getattr(model, name) != stored[name]:
-            raise ValueError(f"{name} cannot change: a stored {type(model.replay_buffer).__name__} keeps its own.")
+    if not isinstance(model.replay_buffer, TimelineReplayBuffer):
+        for name in ("buffer_size", "replay_buffer_kwargs"):
+            if getattr(model, name) != stored[name]:
+                raise ValueError(f"{name} cannot change: a stored {type(model.replay_buffer).__name__} keeps its own.")
     if normalization:
         set_state(normalizer, normalization)
     model._adopt_buffer(buffer_file.read(archive, model._make_replay_buffer))

@@ -34,7 +34,7 @@ class Imports:
     def load(self) -> None:
         zoo.register()
         sys.path += [folder for folder in self.folders if folder not in sys.path]
-        for package in ("sb3_double.envs", *self.packages):
+        for package in self.packages:
             try:
                 importlib.import_module(package)
             except Exception as error:

@@ -16,6 +16,7 @@ from rl_zoo3.utils import ALGOS
 
 from sb3_double.presets import AGENTS
 from sb3_double.replay import TimelineReplayBuffer
+from sb3_double.replay.foreign import reserved_bytes
 from sb3_double.study.errors import StudyError, one_line, require_known
 from sb3_double.study.evaluation import Scorekeeper
 from sb3_double.study.manager import RunManager
@@ -76,9 +77,7 @@ def _build(cell: Cell) -> int:
 def _buffer_bytes(model: Any) -> int:
     buffer = getattr(model, "replay_buffer", None) or getattr(model, "rollout_buffer", None)
     if not isinstance(buffer, TimelineReplayBuffer):
-        values = vars(buffer).values() if buffer else ()
-        arrays = [part for value in values for part in (value.values() if isinstance(value, dict) else [value])]
-        return sum(array.nbytes for array in arrays if isinstance(array, np.ndarray))
+        return reserved_bytes(buffer) if buffer else 0
     before = model.env.reset()
     after = model.env.step(np.full(model.n_envs, model.action_space.start))[0]
     if not isinstance(before, dict):
