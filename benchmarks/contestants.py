@@ -1,5 +1,6 @@
 """The workloads, and each library's agent set up for them. A contestant is a function that trains for n more steps."""
 
+import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +11,8 @@ import numpy as np
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+
+from sb3_double.extractors import GridExtractor
 
 gym.register_envs(ale_py)
 
@@ -31,27 +34,36 @@ class Workload:
 
     @property
     def is_atari(self) -> bool:
-        return not self.net_arch
+        return "NoFrameskip" in self.env_id
+
+    @property
+    def is_grid(self) -> bool:
+        return self.env_id.startswith("MinAtar/")
 
     def vec_env(self) -> VecEnv:
         if self.is_atari:
             return VecFrameStack(make_atari_env(self.env_id, seed=0), 4)
+        if self.is_grid and self.env_id not in gym.registry:
+            pkgutil.resolve_name("minatar.gym:register_envs")()
         return make_vec_env(self.env_id, seed=0)
 
 
 WORKLOADS = {
     "small": Workload("CartPole-v1", 1_000, net_arch=[64, 64]),
     "burst": Workload("CartPole-v1", 512, batch_size=64, train_freq=256, gradient_steps=128, net_arch=[256, 256]),
+    "grid": Workload("MinAtar/Breakout-v1", 200),
     "pong": Workload("PongNoFrameskip-v4", 40),
 }
 
 
 def sb3_model(agent: Any, workload: Workload, device: str, **options: Any) -> Any:
     """Any agent with SB3's interface: ours, SB3's, sb3-contrib's and SBX's."""
-    policy_kwargs = options.pop("policy_kwargs", {}) | ({} if workload.is_atari else {"net_arch": workload.net_arch})
+    policy_kwargs = options.pop("policy_kwargs", {}) | ({"net_arch": workload.net_arch} if workload.net_arch else {})
     if hasattr(agent, "preset"):
         options["optimizer"] = "adam"
         options.setdefault("loss", None if options.get("n_quantiles") else "huber")
+    elif workload.is_grid:
+        policy_kwargs |= {"features_extractor_class": GridExtractor, "net_arch": [128]}
     if agent.__module__.startswith("sbx") and workload.is_atari:
         policy_kwargs["net_arch"] = [512]
     settings = {
@@ -65,7 +77,7 @@ def sb3_model(agent: Any, workload: Workload, device: str, **options: Any) -> An
         "exploration_initial_eps": EPSILON,
         "exploration_final_eps": EPSILON,
     }
-    policy = "CnnPolicy" if workload.is_atari else "MlpPolicy"
+    policy = "MlpPolicy" if workload.net_arch else "CnnPolicy"
     return agent(policy, workload.vec_env(), policy_kwargs=policy_kwargs, seed=0, device=device, **settings | options)
 
 

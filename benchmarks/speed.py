@@ -1,8 +1,8 @@
 """Steps per second beside other libraries, at equal settings on one core.
 
-python benchmarks/speed.py [small burst pong] [--rounds 25] [--device cuda] [--only Double]
+python benchmarks/speed.py [small burst grid pong] [--rounds 25] [--device cuda] [--only Double]
 
-SBX and Tianshou join if the `peers` extra is installed.
+SBX and Tianshou join if the `peers` extra is installed, except on the grid, which needs the `minatar` extra.
 """
 
 import argparse
@@ -59,6 +59,7 @@ ROWS = {
         "ComposedDQN, quantiles",
     ],
     "burst": ["ComposedDQN", "ComposedDQN, compiled", "ComposedDQN, bfloat16"],
+    "grid": ["ComposedDQN", DOUBLE, "DHDDQL", "DNDDQL", "Rainbow"],
     "pong": [
         "ComposedDQN",
         DOUBLE,
@@ -77,11 +78,11 @@ def builders(name: str, device: str) -> dict[str, Callable[[], Train]]:
     build = {STOCK: partial(sb3_style, DQN, workload, device)}
     if name == "small":
         build[QR] = partial(sb3_style, QRDQN, workload, device, policy_kwargs={"n_quantiles": N_QUANTILES})
-    if find_spec("sbx"):
+    if find_spec("sbx") and not workload.is_grid:
         import sbx
 
         build["SBX DQN"] = partial(sb3_style, sbx.DQN, workload, device)
-    if find_spec("tianshou"):
+    if find_spec("tianshou") and not workload.is_grid:
         build["Tianshou Double DQN"] = partial(tianshou_double_dqn, workload, device)
     return build | {row: partial(sb3_style, OURS[row][0], workload, device, **OURS[row][1]) for row in ROWS[name]}
 
@@ -132,6 +133,9 @@ def main() -> None:
     use_one_core()
     warnings.simplefilter("ignore")
     for name in args.workloads:
+        if WORKLOADS[name].is_grid and not find_spec("minatar"):
+            print(f"\nSkipped {name}: the minatar extra is not installed.")
+            continue
         compare(name, args.device, args.rounds, args.only)
 
 

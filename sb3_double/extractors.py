@@ -56,7 +56,8 @@ class GridExtractor(BaseFeaturesExtractor):
         kernel = min(3, *sides)
         super().__init__(observation_space, n_filters * math.prod(side - kernel + 1 for side in sides))
         self.channels_last, self.dense_width = channels_last, features_dim
-        self.cnn = nn.Sequential(nn.Conv2d(channels, n_filters, kernel), nn.ReLU(inplace=True), nn.Flatten())
+        # After Flatten, ReLU and its gradient have one memory order.
+        self.cnn = nn.Sequential(nn.Conv2d(channels, n_filters, kernel), nn.Flatten(), nn.ReLU())
 
     def forward(self, grids: Tensor) -> Tensor:
         return self.cnn(grids.permute(0, 3, 1, 2) if self.channels_last else grids)
@@ -71,8 +72,8 @@ def default_convolutions(space: spaces.Space, normalize_images: bool) -> type[Ba
     return NatureCNN if is_image and min((space.shape or ())[1:]) >= NATURE_SMALLEST_SIDE else GridExtractor
 
 
-def scaled_channels_last(images: Tensor) -> Tensor:
-    """Bytes to floats in [0, 1], in the memory order that convolutions are fastest in."""
+def floats_channels_last(images: Tensor) -> Tensor:
+    """Bytes to floats, in the memory order that convolutions are fastest in."""
     if not images.is_contiguous(memory_format=th.channels_last):
         images = th.stack(images.unbind(1), -1).permute(0, 3, 1, 2)  # far quicker than torch's own reordering
-    return images.to(th.bfloat16 if in_bfloat16(images) else th.float32, copy=True).div_(255.0)
+    return images.to(th.bfloat16 if in_bfloat16(images) else th.float32, copy=True)

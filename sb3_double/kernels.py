@@ -14,11 +14,13 @@ import torch as th
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-Kernel = Callable[[], object]
-Array = np.ndarray
+from sb3_double import patches
+from sb3_double.patches import Array, Kernel
 
 # Larger products are arithmetic, and NumPy's BLAS would start threads that `torch.set_num_threads` does not limit.
 _LARGEST_NUMPY_PRODUCT = 2**18
+_DEFAULT_GEOMETRY = [[1, 1], [0, 0], [1, 1], False, [0, 0], 1]  # from the stride to the groups
+_FIRST_LAYER = [False, True, True]  # no gradient for the input, but for the weight and the bias
 
 
 class Operation(NamedTuple):
@@ -119,10 +121,29 @@ _TWINS: dict[str, Callable[..., list[Kernel]]] = {
 def kernels_for(op: Operation) -> list[Kernel]:
     if op.mutates:
         return [partial(getattr(Tensor, op.name, op.func), *op.args, **op.kwargs)]
+    if kernels := _small_convolution(op):
+        return kernels
+    if op.name == "_to_copy" and op.result.dtype == th.float32:
+        return [partial(np.copyto, op.result.numpy(), op.args[0].numpy())]
     inputs = [leaf for leaf in tree_leaves(op.args[:1] if op.name == "index" else op.args) if isinstance(leaf, Tensor)]
     if op.name in _TWINS and op.kwargs.keys() <= {"memory_format"} and all(x.dtype == th.float32 for x in inputs):
         return _TWINS[op.name](*tree_map_only(Tensor, Tensor.numpy, (op.result, *op.args)))
     return [_through_torch(op)]
+
+
+def _small_convolution(op: Operation) -> list[Kernel]:
+    """Only for a first layer with a bias and torch's default geometry, as `GridExtractor` builds it."""
+    twin: Callable[..., list[Kernel]]
+    if op.name == "convolution":
+        maps, (x, weight, bias, *geometry) = op.result, op.args
+        twin, tensors, is_usual = patches.convolution, (maps, x, weight, bias), bias is not None
+    elif op.name == "convolution_backward":
+        maps, x, weight, _, *geometry, wanted = op.args
+        twin, tensors, is_usual = patches.convolution_gradients, (*op.result[1:], maps, x), wanted == _FIRST_LAYER
+    else:
+        return []
+    is_small = maps[0].numel() * weight[0].numel() <= _LARGEST_NUMPY_PRODUCT
+    return twin(*map(Tensor.numpy, tensors)) if is_usual and is_small and geometry == _DEFAULT_GEOMETRY else []
 
 
 def _through_torch(op: Operation) -> Kernel:

@@ -11,7 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
-from sb3_double.extractors import GridExtractor, NatureConvolutions, scaled_channels_last
+from sb3_double.extractors import GridExtractor, NatureConvolutions, floats_channels_last
 from sb3_double.layers import StackedLinear
 from sb3_double.networks import Head, HiddenLayer
 from sb3_double.returns import Categorical, Quantile, Returns, Scalar
@@ -94,7 +94,7 @@ class QNetwork(StorablePolicy):
             self.head.copy_first_estimator()
 
         self.inspect_layers()
-        self._is_image = normalize_images and is_image_space(observation_space)
+        self._is_image = is_image_space(observation_space)
         self._is_plain_box = isinstance(observation_space, spaces.Box) and not self._is_image
 
     def inspect_layers(self) -> None:
@@ -139,7 +139,8 @@ class QNetwork(StorablePolicy):
             return th.zeros(index.shape[0], int(space.n), device=obs.device).scatter(1, index, 1.0)
         # A user's extractor may call `view`, which needs the usual memory order.
         if self._is_image and isinstance(self.features_extractor, _OWN_CONVOLUTIONS):
-            return scaled_channels_last(obs)
+            images = floats_channels_last(obs)
+            return images.div_(255.0) if self.normalize_images else images
         return preprocess_obs(_from_zero(obs, self.observation_space), self.observation_space, self.normalize_images)
 
     def _features(self, obs: PyTorchObs, n_minibatches: int) -> Tensor:

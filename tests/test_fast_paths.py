@@ -10,8 +10,8 @@ from gymnasium import spaces
 from tasks import GRID, IMAGE, QUICK, VECTOR, BatchNormExtractor, Noise, assert_same_weights, policy_for
 from torch import nn
 
-from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow, onednn
-from sb3_double.extractors import scaled_channels_last
+from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow, onednn, patches
+from sb3_double.extractors import floats_channels_last
 from sb3_double.recording import Recorded
 from sb3_double.replay.transfer import in_one_transfer
 
@@ -58,6 +58,39 @@ def test_a_recording_gives_the_plain_gradient_and_actions(agent, space, options)
     for _ in range(3):
         obs = np.stack([space.sample() for _ in range(2)])
         np.testing.assert_allclose(model._scores(obs), model.q_values(obs).sum(0), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("shape", "geometry", "by_patches"),
+    [
+        ((5, 4, 10, 10), {}, True),
+        ((1, 1, 3, 7), {}, True),
+        ((2, 3, 3, 2), {}, True),  # one position
+        ((2, 40, 30, 30), {}, False),
+        ((2, 4, 6, 6), {"stride": 2}, False),
+        ((2, 4, 6, 6), {"padding": 1}, False),
+        ((2, 4, 6, 6), {"dilation": 2}, False),
+        ((2, 4, 6, 6), {"groups": 2}, False),
+        ((2, 4, 6, 6), {"bias": False}, False),
+    ],
+)
+@pytest.mark.parametrize("layout", [th.contiguous_format, th.channels_last])
+def test_a_recorded_convolution_equals_torchs(shape, geometry, by_patches, layout, monkeypatch):
+    make_patches, calls = patches._patches, []
+    monkeypatch.setattr(patches, "_patches", lambda *arrays: calls.append(1) or make_patches(*arrays))
+    th.manual_seed(0)
+    layer = nn.Conv2d(shape[1], 6, (3, 2), **geometry)
+
+    def maps_and_gradients(x):
+        maps = layer(x.contiguous(memory_format=layout))
+        return maps.detach(), *th.autograd.grad(maps.sin().sum(), list(layer.parameters()))
+
+    recorded = Recorded(maps_and_gradients, layer)
+    for _ in range(3):
+        x = th.randn(shape)
+        layer.load_state_dict({name: th.randn_like(value) / 10 for name, value in layer.state_dict().items()})
+        th.testing.assert_close(recorded(x.numpy()), maps_and_gradients(x), rtol=1e-4, atol=1e-4)
+    assert len(calls) == 2 * by_patches
 
 
 @pytest.mark.parametrize(
@@ -176,7 +209,14 @@ def test_a_function_that_branches_on_values_is_not_replayed():
 def test_channels_last_images_hold_the_same_values():
     images = th.randint(256, (2, 4, 5, 6), dtype=th.uint8)
     for layout in (images, images.contiguous(memory_format=th.channels_last)):
-        assert th.equal(scaled_channels_last(layout), images / 255)
+        assert th.equal(floats_channels_last(layout), images.float())
+
+
+@pytest.mark.parametrize(("normalize_images", "scale"), [(True, 255), (False, 1)])
+def test_images_are_scaled_only_if_asked(normalize_images, scale):
+    network = DoubleDQN("CnnPolicy", Noise(IMAGE), policy_kwargs={"normalize_images": normalize_images}).q_net
+    images = th.randint(256, (2, *network.observation_space.shape), dtype=th.uint8, device=network.device)
+    th.testing.assert_close(network.preprocess(images), images / scale)
 
 
 def test_one_transfer_keeps_every_tensor():
