@@ -11,40 +11,52 @@ CartPole-v1:
   learning_rate: lin_2e-3
   n_steps: 5
 
-# The Zoo's tuned DQN. Not tuned for this agent.
-Acrobot-v1: &acrobot
+# Tuned, and shared by double_dqn, dh_ddql and dn_ddql.
+Acrobot-v1:
   n_timesteps: 100_000
   policy: MlpPolicy
-  policy_kwargs: {net_arch: [256, 256]}
-  learning_rate: 6.3e-4
+  policy_kwargs: {net_arch: [128, 128]}
+  n_envs: 8
+  train_freq: 2 # steps of all 8 environments
+  gradient_steps: 4
+  learning_rate: lin_3e-3
+  loss: huber
   batch_size: 128
-  buffer_size: 50_000
-  learning_starts: 0
-  target_update_interval: 250
-  train_freq: 4
-  gradient_steps: -1
-  exploration_fraction: 0.12
+  buffer_size: 20_000
+  gamma: 0.98
+  n_steps: 3
+  exploration_fraction: 0.1
   exploration_final_eps: 0.1
 
-# The Zoo's tuned DQN, which has Acrobot's values here. Not tuned for this agent. Needs the box2d extra.
+# Tuned, and shared by double_dqn, dh_ddql and dn_ddql. Needs the box2d extra.
 LunarLander-v3:
-  <<: *acrobot
+  n_timesteps: 100_000
+  policy: MlpPolicy
+  policy_kwargs: {net_arch: [128, 128]}
+  n_envs: 8
+  train_freq: 2 # steps of all 8 environments
+  gradient_steps: 4
+  learning_rate: lin_2.5e-3
+  loss: huber
+  batch_size: 128
+  buffer_size: 25_000
+  gamma: 0.995
+  n_steps: 3
+  exploration_fraction: 0.3
 
-# The Zoo's tuned DQN. Not tuned for this agent.
+# Tuned, and shared by double_dqn, dh_ddql and dn_ddql.
 MountainCar-v0:
   n_timesteps: 120_000
   policy: MlpPolicy
-  policy_kwargs: {net_arch: [256, 256]}
-  learning_rate: 4.0e-3
-  batch_size: 128
-  buffer_size: 10_000
-  learning_starts: 1_000
-  gamma: 0.98
-  target_update_interval: 600
+  normalize: {norm_obs: true, norm_reward: false} # the model needs the run's vecnormalize.pkl
+  n_envs: 1 # with 8, three seeds of four failed
   train_freq: 16
-  gradient_steps: 8
-  exploration_fraction: 0.2
-  exploration_final_eps: 0.07
+  gradient_steps: 4
+  learning_rate: lin_3e-3
+  buffer_size: 20_000
+  gamma: 0.98
+  n_steps: 3
+  target_update_interval: 600
 
 # Every MinAtar game; needs the minatar extra. Young and Tian's DQN, but with Adam and an update per 4 steps.
 minatar:
