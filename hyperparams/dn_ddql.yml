@@ -49,14 +49,14 @@ MountainCar-v0:
   n_timesteps: 120_000
   policy: MlpPolicy
   normalize: {norm_obs: true, norm_reward: false} # the model needs the run's vecnormalize.pkl
-  n_envs: 1 # with 8, three seeds of four failed
-  train_freq: 16
-  gradient_steps: 4
-  learning_rate: lin_3e-3
+  train_freq: 200
+  gradient_steps: 50
+  learning_rate: lin_4e-3
   buffer_size: 20_000
-  gamma: 0.98
-  n_steps: 3
+  n_steps: 15 # with 3, many seeds never find the goal
   target_update_interval: 600
+  exploration_fraction: 0.02
+  exploration_final_eps: 0.02
 
 # Every MinAtar game; needs the minatar extra. Young and Tian's DQN, but with Adam and an update per 4 steps.
 minatar:
