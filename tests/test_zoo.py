@@ -142,6 +142,15 @@ def test_a_search_space_gives_arguments_of_the_agent(algo):
     assert (model.gamma, model.n_steps) == (parameters["gamma"], parameters["n_steps"])
 
 
+@pytest.mark.parametrize("env", ["MountainCar-v0", "Acrobot-v1"])  # bursts of 50 updates; 8 environments
+def test_a_trial_updates_once_per_train_freq_steps_whatever_the_block(zoo, monkeypatch, env):
+    models, learn = [], DNDDQL.learn
+    monkeypatch.setattr(DNDDQL, "learn", lambda model, *args, **kw: models.append(model) or learn(model, *args, **kw))
+    zoo(train, f"--algo dn_ddql --env {env} -optimize --n-trials 1 --no-optim-plots -n 64 --eval-episodes 1")
+    (model,) = models
+    assert model.gradient_steps == model.n_envs
+
+
 def test_the_best_trial_trains_again_as_printed_and_by_its_number(zoo, tmp_path, capsys):
     storage = "--storage sqlite:///search.db --study-name search"
     zoo(train, f"--algo dn_ddql --env CartPole-v1 -optimize --n-trials 1 --no-optim-plots {storage} {SHORT}")

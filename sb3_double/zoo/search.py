@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from optuna import Trial
 
 
-def sample(trial: "Trial", agent: type[ComposedDQN], can_use_windows: bool = True) -> dict[str, Any]:
+def sample(trial: "Trial", agent: type[ComposedDQN], n_envs: int = 1, can_use_windows: bool = True) -> dict[str, Any]:
     trial.suggest_float("learning_rate", 3e-5, 5e-3, log=True)
     trial.suggest_categorical("batch_size", [32, 64, 128])
     trial.suggest_categorical("gamma", [0.95, 0.98, 0.99, 0.995])
     trial.suggest_categorical("train_freq", [2, 4, 8, 16])
+    # One update per `train_freq` steps. A block's own number belongs to its own `train_freq`.
+    trial.suggest_categorical("gradient_steps", [n_envs])
     trial.suggest_int("target_update_interval", 50, 20_000, log=True)
     if can_use_windows:
         trial.suggest_categorical("n_steps", [1, 3, 5])
@@ -33,6 +35,6 @@ def sample(trial: "Trial", agent: type[ComposedDQN], can_use_windows: bool = Tru
 
 def sampler_for(agent: type[ComposedDQN]) -> Callable[..., dict[str, Any]]:
     def zoo_sampler(trial: "Trial", n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
-        return sample(trial, agent, can_use_windows=not additional_args.get("using_her_replay_buffer"))
+        return sample(trial, agent, n_envs, can_use_windows=not additional_args.get("using_her_replay_buffer"))
 
     return zoo_sampler
