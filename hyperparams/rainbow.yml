@@ -46,6 +46,7 @@ LunarLander-v3:
   v_max: 250
 
 # double_dqn's tuned settings. Not tuned for this agent. The atoms span the returns.
+# With these, Rainbow did not find the goal (docs/results.md).
 MountainCar-v0:
   n_timesteps: 120_000
   policy: MlpPolicy
