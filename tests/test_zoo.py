@@ -66,7 +66,8 @@ def test_every_shipped_block_trains(tmp_path, algo, env):
     model, _ = manager(tmp_path, algo, env, hyperparams=small).setup_experiment()
     before = model.q_net.parameters_to_vector()
     assert type(model) is AGENTS[algo]
-    assert (model.learn(16).q_net.parameters_to_vector() != before).any()
+    steps = 4 * model.n_envs * model.train_freq.frequency  # a falling rate is 0 at the last update
+    assert (model.learn(steps).q_net.parameters_to_vector() != before).any()
 
 
 def test_train_and_enjoy(zoo, capsys):
