@@ -1,6 +1,5 @@
 """The workloads, and each library's agent set up for them. A contestant is a function that trains for n more steps."""
 
-import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,8 +12,10 @@ from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from sb3_double.extractors import GridExtractor
+from sb3_double.zoo import register_minatar
 
 gym.register_envs(ale_py)
+register_minatar()
 
 Train = Callable[[int], object]
 EPSILON = 0.05
@@ -43,8 +44,6 @@ class Workload:
     def vec_env(self) -> VecEnv:
         if self.is_atari:
             return VecFrameStack(make_atari_env(self.env_id, seed=0), 4)
-        if self.is_grid and self.env_id not in gym.registry:
-            pkgutil.resolve_name("minatar.gym:register_envs")()
         return make_vec_env(self.env_id, seed=0)
 
 

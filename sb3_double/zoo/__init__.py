@@ -24,7 +24,7 @@ def register() -> None:
         HYPERPARAMS_SAMPLER[name] = sampler_for(agent)
         HYPERPARAMS_CONVERTER[name] = lambda sampled_params: sampled_params  # already the agent's arguments
     ExperimentManager.__new__ = _manager_for  # type: ignore[method-assign]
-    _register_minatar()
+    register_minatar()
 
 
 def _manager_for(cls: type, args: object = None, algo: str | None = None, *rest: Any, **named: Any) -> Any:
@@ -36,7 +36,7 @@ def _manager_for(cls: type, args: object = None, algo: str | None = None, *rest:
     return object.__new__(Manager if cls is ExperimentManager and algo in AGENTS else cls)
 
 
-def _register_minatar() -> None:
+def register_minatar() -> None:
     """Under the ids of MinAtar's own `register_envs`, which would import its plotting libraries in every run."""
     if find_spec("minatar") is None:
         return
