@@ -1,0 +1,13 @@
+# The DQN of Young and Tian (2019): all six actions, an update per step, and scores at the ε of training.
+algos:
+  name: DQN, published protocol
+  algo: composed_dqn
+envs: MinAtar/Breakout-v0
+hyperparams:
+  train_freq: 1
+  loss: huber
+  optimizer: rmsprop
+  optimizer_kwargs: {alpha: 0.95, centered: true, eps: 0.01}
+  max_grad_norm: .inf
+seeds: 3
+evaluation: {points: 5, epsilon: 0.1, final_episodes: 100, overestimation: false}
