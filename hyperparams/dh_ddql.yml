@@ -28,7 +28,7 @@ Acrobot-v1:
   exploration_fraction: 0.1
   exploration_final_eps: 0.1
 
-# Tuned, and shared by double_dqn, dh_ddql and dn_ddql. Needs the box2d extra.
+# Tuned, and shared by dh_ddql and dn_ddql. Needs the box2d extra.
 LunarLander-v3:
   n_timesteps: 100_000
   policy: MlpPolicy
@@ -41,8 +41,9 @@ LunarLander-v3:
   batch_size: 128
   buffer_size: 25_000
   gamma: 0.995
-  n_steps: 3
-  exploration_fraction: 0.3
+  n_steps: 5
+  target_update_interval: 400
+  exploration_fraction: 0.7 # with less, many seeds learn to hover
 
 # Tuned, and shared by double_dqn, dh_ddql and dn_ddql.
 MountainCar-v0:

@@ -28,7 +28,7 @@ Acrobot-v1:
   exploration_fraction: 0.1
   exploration_final_eps: 0.1
 
-# Tuned, and shared by double_dqn, dh_ddql and dn_ddql. Needs the box2d extra.
+# Tuned. Needs the box2d extra.
 LunarLander-v3:
   n_timesteps: 100_000
   policy: MlpPolicy
