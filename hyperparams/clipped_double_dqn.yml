@@ -11,7 +11,7 @@ CartPole-v1:
   learning_rate: lin_2e-3
   n_steps: 5
 
-# double_dqn's tuned settings. Not tuned for this agent.
+# double_dqn's tuned settings. Not tuned for this agent, which finds the goal on only some seeds (docs/results.md).
 Acrobot-v1:
   n_timesteps: 100_000
   policy: MlpPolicy
