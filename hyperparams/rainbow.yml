@@ -45,7 +45,7 @@ LunarLander-v3:
   v_min: -250
   v_max: 250
 
-# double_dqn's tuned settings, with what Rainbow needs to find the goal.
+# double_dqn's tuned settings, but with less noise and wider atoms. Some seeds still miss the goal (docs/results.md).
 MountainCar-v0:
   n_timesteps: 120_000
   policy: MlpPolicy
@@ -57,8 +57,8 @@ MountainCar-v0:
   n_steps: 15 # with 3, many seeds never find the goal
   target_update_interval: 600
   v_min: -100
-  v_max: 100 # above every return, so that values start at 0 and untried actions look good
-  noisy_sigma: 0.02 # more noise breaks up the car's swing
+  v_max: 100 # so that values start near 0, above every return
+  noisy_sigma: 0.02
 
 # Every MinAtar game; needs the minatar extra. Young and Tian's DQN, but with Adam and an update per 4 steps.
 minatar:

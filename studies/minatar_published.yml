@@ -1,4 +1,5 @@
 # The DQN of Young and Tian (2019): all six actions, an update per step, and scores at the ε of training.
+# Unlike theirs, its ε falls from the first step, not from the end of the warm-up, and episodes stop at 10,000 steps.
 algos:
   name: DQN, published protocol
   algo: composed_dqn
