@@ -17,6 +17,8 @@ from sb3_double.recording import Recorded
 from sb3_double.targets import RULES
 from sb3_double.update import Errors, Noise, TemporalDifferenceLoss
 
+_FEWEST_IN_OWN_VECTOR = 2**14  # from here, copying a gradient costs more than a call of its own
+
 
 class GradientStep:
     """Every mode differentiates the same `TemporalDifferenceLoss`, and leaves clipped gradients on the weights."""
@@ -30,11 +32,13 @@ class GradientStep:
             network.inspect_layers()
         loss.target.set_training_mode(False)
         self._bfloat16, self._eager = precision == "bfloat16", eager
-        # Torch's compiler takes oneDNN's product only with constant weights.
-        self._products = contextlib.nullcontext() if eager or compiled else large_products_context(loss.online.head)
-        self._forward, self._gradients = self._run_loss, self._by_backward
         # A user's rule may keep state in Python, which a recording would freeze.
         is_plain = loss.online.is_recordable and loss.target.is_recordable and loss.rule in RULES.values()
+        # Torch's compiler takes oneDNN's product only with constant weights.
+        self._products = (
+            contextlib.nullcontext() if eager or compiled else large_products_context(loss.online.head, is_plain)
+        )
+        self._forward, self._gradients = self._run_loss, self._by_backward
         if is_plain and not self._bfloat16 and not eager:
             self._recorded = Recorded(self._flat_gradients, loss, list(self._weights.values()), compiled)
             self._gradients = self._by_recording
@@ -76,22 +80,27 @@ class GradientStep:
         fields: tuple[Any, ...] = (*batch, *noise)
         self._given = [field is not None for field in fields]
         with np.errstate(all="ignore"):  # divergence is reported below
-            errors, flat, gradients = self._recorded(*[field.numpy() for field in fields if field is not None])
-        norm = require_finite(math.sqrt(flat.dot(flat).item()), "gradient")
+            errors, vectors, gradients = self._recorded(*[field.numpy() for field in fields if field is not None])
+        norm = require_finite(math.sqrt(sum(vector.dot(vector).item() for vector in vectors)), "gradient")
         if norm > max_grad_norm:
-            flat *= max_grad_norm / (norm + 1e-6)
+            th._foreach_mul_(vectors, max_grad_norm / (norm + 1e-6))
         self._assign(gradients)
         return errors
 
-    def _flat_gradients(self, *tensors: Tensor) -> tuple[Errors, Tensor, dict[str, Tensor]]:
-        """All gradients in one vector, and each weight's view of it."""
+    def _flat_gradients(self, *tensors: Tensor) -> tuple[Errors, list[Tensor], dict[str, Tensor]]:
+        """The gradients in a few vectors, and each weight's view of them."""
         remaining = iter(tensors)
         fields: list[Any] = [next(remaining) if is_given else None for is_given in self._given]
         loss, errors = self._run_loss(Batch(*fields[: len(Batch._fields)]), Noise(*fields[len(Batch._fields) :]))
         learning = {name: weight for name, weight in self._weights.items() if weight.requires_grad}
-        flat = th.cat([gradient.flatten() for gradient in th.autograd.grad(loss, list(learning.values()))])
-        views = zip(learning.items(), flat.split([weight.numel() for weight in learning.values()]), strict=True)
-        return errors, flat, {name: view.view(weight.shape) for (name, weight), view in views}
+        gradients = th.autograd.grad(loss, list(learning.values()))
+        flat = {name: gradient.flatten() for name, gradient in zip(learning, gradients, strict=True)}
+        small = {name: vector for name, vector in flat.items() if len(vector) < _FEWEST_IN_OWN_VECTOR}
+        vectors = [vector for name, vector in flat.items() if name not in small]
+        if small:
+            vectors.append(th.cat([*small.values()]))
+            flat.update(zip(small, vectors[-1].split([*map(len, small.values())]), strict=True))
+        return errors, vectors, {name: flat[name].view(weight.shape) for name, weight in learning.items()}
 
     def _assign(self, gradients: dict[str, Tensor]) -> None:
         for name, weight in self._weights.items():

@@ -7,41 +7,23 @@ operations of a plain update have NumPy twins.
 import contextlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from inspect import isfunction
 
 import numpy as np
 import torch as th
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from sb3_double import patches
-from sb3_double.patches import Array, Kernel
-
-# Larger products are arithmetic, and NumPy's BLAS would start threads that `torch.set_num_threads` does not limit.
-_LARGEST_NUMPY_PRODUCT = 2**18
-_DEFAULT_GEOMETRY = [[1, 1], [0, 0], [1, 1], False, [0, 0], 1]  # from the stride to the groups
-_FIRST_LAYER = [False, True, True]  # no gradient for the input, but for the weight and the bias
-
-
-class Operation(NamedTuple):
-    func: Any
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
-    result: Any
-
-    @property
-    def name(self) -> str:
-        return self.func.overloadpacket.__name__
-
-    @property
-    def mutates(self) -> bool:
-        return self.name.endswith("_")
+from sb3_double import blocks
+from sb3_double.operations import Array, Kernel, Operation
 
 
 def _bmm(out: Array, left: Array, right: Array) -> list[Kernel]:
-    if out[0].size * left.shape[-1] > _LARGEST_NUMPY_PRODUCT:
-        return [partial(th.bmm, th.from_numpy(left), th.from_numpy(right), out=th.from_numpy(out))]
-    return [partial(a.dot, b, product) for a, b, product in zip(left, right, out, strict=True)]
+    if out[0].size * left.shape[-1] <= blocks.LARGEST_BLOCK:
+        return [partial(a.dot, b, product) for a, b, product in zip(left, right, out, strict=True)]
+    if blocks.suit(left.shape, right.shape):
+        return [kernel for factors in zip(out, left, right, strict=True) for kernel in blocks.product(*factors)]
+    return [partial(th.bmm, th.from_numpy(left), th.from_numpy(right), out=th.from_numpy(out))]
 
 
 def _baddbmm(out: Array, bias: Array, left: Array, right: Array) -> list[Kernel]:
@@ -49,7 +31,7 @@ def _baddbmm(out: Array, bias: Array, left: Array, right: Array) -> list[Kernel]
 
 
 def _relu(out: Array, x: Array) -> list[Kernel]:
-    return [partial(np.maximum, x, np.zeros_like(x), out=out)]
+    return [partial(np.maximum, x, np.zeros_like(x[:1]), out=out)]
 
 
 def _threshold_backward(out: Array, grad: Array, x: Array, threshold: float) -> list[Kernel]:
@@ -121,29 +103,14 @@ _TWINS: dict[str, Callable[..., list[Kernel]]] = {
 def kernels_for(op: Operation) -> list[Kernel]:
     if op.mutates:
         return [partial(getattr(Tensor, op.name, op.func), *op.args, **op.kwargs)]
-    if kernels := _small_convolution(op):
-        return kernels
+    if isfunction(op.func):
+        return op.func(*tree_map_only(Tensor, Tensor.numpy, (*op.result, *op.args)))
     if op.name == "_to_copy" and op.result.dtype == th.float32:
         return [partial(np.copyto, op.result.numpy(), op.args[0].numpy())]
     inputs = [leaf for leaf in tree_leaves(op.args[:1] if op.name == "index" else op.args) if isinstance(leaf, Tensor)]
     if op.name in _TWINS and op.kwargs.keys() <= {"memory_format"} and all(x.dtype == th.float32 for x in inputs):
         return _TWINS[op.name](*tree_map_only(Tensor, Tensor.numpy, (op.result, *op.args)))
     return [_through_torch(op)]
-
-
-def _small_convolution(op: Operation) -> list[Kernel]:
-    """Only for a first layer with a bias and torch's default geometry, as `GridExtractor` builds it."""
-    twin: Callable[..., list[Kernel]]
-    if op.name == "convolution":
-        maps, (x, weight, bias, *geometry) = op.result, op.args
-        twin, tensors, is_usual = patches.convolution, (maps, x, weight, bias), bias is not None
-    elif op.name == "convolution_backward":
-        maps, x, weight, _, *geometry, wanted = op.args
-        twin, tensors, is_usual = patches.convolution_gradients, (*op.result[1:], maps, x), wanted == _FIRST_LAYER
-    else:
-        return []
-    is_small = maps[0].numel() * weight[0].numel() <= _LARGEST_NUMPY_PRODUCT
-    return twin(*map(Tensor.numpy, tensors)) if is_usual and is_small and geometry == _DEFAULT_GEOMETRY else []
 
 
 def _through_torch(op: Operation) -> Kernel:

@@ -1,54 +1,78 @@
 """A small convolution as a product with its input's patches. On a grid, torch's call costs more than its arithmetic."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
+import torch as th
 from numpy.lib.stride_tricks import sliding_window_view
 
-Kernel = Callable[[], object]
-Array = np.ndarray
+from sb3_double.blocks import LARGEST_BLOCK
+from sb3_double.operations import Array, Kernel, Operation, memory
+
+_DEFAULT_GEOMETRY = [[1, 1], [0, 0], [1, 1], False, [0, 0], 1]  # from the stride to the groups
+_FIRST_LAYER = [False, True, True]  # no gradient for the input, but for the weight and the bias
 
 
-def convolution(out: Array, x: Array, weight: Array, bias: Array) -> list[Kernel]:
-    patches, fill = _patches(x, weight)
-    filters = np.empty((patches.shape[2], len(weight)), weight.dtype)
+def by_patches(operations: list[Operation]) -> Iterator[Operation]:
+    """Only for a first layer with a bias and torch's default geometry, as `GridExtractor` builds it.
+
+    An input's patches are cut once, for every network that sees it and for the gradient.
+    """
+    already_cut: dict[tuple[Any, ...], th.Tensor] = {}
+    for op in operations:
+        if op.mutates:
+            already_cut = {key: patches for key, patches in already_cut.items() if key[0] not in memory(op.result)}
+        if op.name == "convolution":
+            maps, (x, weight, bias, *geometry) = op.result, op.args
+            twin, is_usual = Operation(_convolution, (weight, bias), {}, (maps,)), bias is not None
+        elif op.name == "convolution_backward":
+            maps, x, weight, _, *geometry, wanted = op.args
+            twin, is_usual = Operation(_gradients, (maps,), {}, op.result[1:]), wanted == _FIRST_LAYER
+        else:
+            yield op
+            continue
+        if not is_usual or geometry != _DEFAULT_GEOMETRY or maps[0].numel() * weight[0].numel() > LARGEST_BLOCK:
+            yield op
+            continue
+        key = *memory(x), x.storage_offset(), x.shape, x.stride(), weight.shape[2:]
+        if key not in already_cut:
+            already_cut[key] = x.new_empty(len(x), weight[0].numel() + 1, maps[0, 0].numel())
+            yield Operation(_cut, (x, *weight.shape[2:]), {}, (already_cut[key],))
+        yield twin._replace(args=(already_cut[key], *twin.args))
+
+
+def _cut(patches: Array, x: Array, height: int, width: int) -> list[Kernel]:
+    """`patches` is `[rows, a patch and then a 1 for the bias, positions]`."""
+    planes = np.empty(x.shape, x.dtype)
+    windows = sliding_window_view(planes, (x.shape[2] - height + 1, x.shape[3] - width + 1), (2, 3))
+    line = np.dtype((np.void, windows.shape[-1] * x.itemsize))  # NumPy copies one item faster than a few numbers
     return [
-        fill,
-        partial(np.copyto, _as_weight(filters, weight), weight),
-        partial(np.copyto, filters[-1], bias),
-        partial(np.matmul, patches, filters, _by_position(out).swapaxes(1, 2)),
+        partial(np.copyto, planes, x),
+        partial(np.copyto, _view(patches[:, :-1], *windows.shape).view(line), windows.view(line)),
+        partial(patches[:, -1].fill, 1),
     ]
 
 
-def convolution_gradients(to_weight: Array, to_bias: Array, slope: Array, x: Array) -> list[Kernel]:
-    patches, fill = _patches(x, to_weight)
-    of_rows = np.empty((len(x), patches.shape[2], len(to_weight)), x.dtype)
+def _convolution(maps: Array, patches: Array, weight: Array, bias: Array) -> list[Kernel]:
+    filters = np.empty((len(weight), patches.shape[1]), weight.dtype)
+    return [
+        partial(np.copyto, _view(filters[:, :-1], *weight.shape), weight),
+        partial(np.copyto, filters[:, -1], bias),
+        partial(np.matmul, filters, patches, _view(maps, *maps.shape[:2], -1)),
+    ]
+
+
+def _gradients(to_weight: Array, to_bias: Array, patches: Array, slope: Array) -> list[Kernel]:
+    of_rows = np.empty((len(patches), len(to_weight), patches.shape[1]), patches.dtype)
     total = np.empty_like(of_rows[0])
     return [
-        fill,
-        partial(np.matmul, patches.swapaxes(1, 2), _by_position(slope).swapaxes(1, 2), of_rows),
+        partial(np.matmul, _view(slope, *slope.shape[:2], -1), patches.mT, of_rows),
         partial(np.add.reduce, of_rows, 0, None, total),
-        partial(np.copyto, to_weight, _as_weight(total, to_weight)),
-        partial(np.copyto, to_bias, total[-1]),
+        partial(np.copyto, to_weight, _view(total[:, :-1], *to_weight.shape)),
+        partial(np.copyto, to_bias, total[:, -1]),
     ]
-
-
-def _patches(x: Array, weight: Array) -> tuple[Array, Kernel]:
-    """`[rows, positions, a patch and then a 1 for the bias]`, and the kernel that fills it."""
-    windows = sliding_window_view(x, weight.shape[2:], (2, 3)).transpose(0, 2, 3, 4, 5, 1)
-    patches = np.ones((len(x), windows.shape[1] * windows.shape[2], weight[0].size + 1), x.dtype)
-    return patches, partial(np.copyto, _view(patches[..., :-1], *windows.shape), windows)
-
-
-def _as_weight(filters: Array, weight: Array) -> Array:
-    """Channels are last in a patch, as in the grids, so that a patch is copied in long runs."""
-    n_filters, channels, height, width = weight.shape
-    return _view(filters[:-1], height, width, channels, n_filters).transpose(3, 2, 0, 1)
-
-
-def _by_position(maps: Array) -> Array:
-    return _view(maps, *maps.shape[:2], -1)
 
 
 def _view(array: Array, *shape: int) -> Array:

@@ -14,7 +14,9 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from sb3_double.kernels import Operation, kernels_for
+from sb3_double.kernels import kernels_for
+from sb3_double.operations import Operation, needed, reusing_memory
+from sb3_double.patches import by_patches
 
 _MOST_RECORDINGS = 4
 _GRADIENT_FLAGS = attrgetter("requires_grad", "_backward_hooks")
@@ -27,26 +29,10 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
+        if func is th.ops.aten.convolution.default:
+            result = result.contiguous()  # a replay writes any order as cheaply, and this one flattens for free
         self.operations.append(Operation(func, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))))
         return result
-
-
-def _memory(values: Any) -> set[int]:
-    return {leaf.untyped_storage().data_ptr() for leaf in tree_leaves(values) if isinstance(leaf, Tensor)}
-
-
-def _needed(operations: list[Operation], outputs: Any) -> list[Operation]:
-    """Drop views, which already point at the right memory, constants, and what no output depends on."""
-    mutated = _memory([op.args[0] for op in operations if op.mutates])
-    kept, wanted = [], _memory(outputs)
-    for op in reversed(operations):
-        reads, writes = _memory((op.args, op.kwargs)), _memory(op.result)
-        is_view = th.Tag.inplace_view in op.func.tags or (writes <= reads and not op.mutates)
-        is_constant = op.name in ("arange", "zeros", "new_zeros", "zeros_like", "ones_like") and not writes & mutated
-        if writes & wanted and not is_view and not is_constant:
-            kept.append(op)
-            wanted |= reads
-    return kept[::-1]
 
 
 class _Recording:
@@ -56,7 +42,8 @@ class _Recording:
             self._outputs = function(*map(th.from_numpy, self._inputs))
         self.is_valid = all(op.name != "_local_scalar_dense" for op in recorder.operations)
         """Not if the function read a value in Python, and so may branch on it."""
-        self._kernels = [kernel for op in _needed(recorder.operations, self._outputs) for kernel in kernels_for(op)]
+        operations = [*by_patches(needed(recorder.operations, self._outputs))]
+        self._kernels = [kernel for op in reusing_memory(operations, self._outputs) for kernel in kernels_for(op)]
 
     def run(self, inputs: Sequence[np.ndarray]) -> Any:
         for fixed, array in zip(self._inputs, inputs, strict=True):

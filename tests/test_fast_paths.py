@@ -2,6 +2,7 @@
 
 import copy
 import shutil
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from gymnasium import spaces
 from tasks import GRID, IMAGE, QUICK, VECTOR, BatchNormExtractor, Noise, assert_same_weights, policy_for
 from torch import nn
 
-from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow, onednn, patches
+from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow, blocks, onednn, patches
 from sb3_double.extractors import floats_channels_last
 from sb3_double.recording import Recorded
 from sb3_double.replay.transfer import in_one_transfer
@@ -76,8 +77,8 @@ def test_a_recording_gives_the_plain_gradient_and_actions(agent, space, options)
 )
 @pytest.mark.parametrize("layout", [th.contiguous_format, th.channels_last])
 def test_a_recorded_convolution_equals_torchs(shape, geometry, by_patches, layout, monkeypatch):
-    make_patches, calls = patches._patches, []
-    monkeypatch.setattr(patches, "_patches", lambda *arrays: calls.append(1) or make_patches(*arrays))
+    cut, calls = patches._cut, []
+    monkeypatch.setattr(patches, "_cut", lambda *arrays: calls.append(1) or cut(*arrays))
     th.manual_seed(0)
     layer = nn.Conv2d(shape[1], 6, (3, 2), **geometry)
 
@@ -90,7 +91,69 @@ def test_a_recorded_convolution_equals_torchs(shape, geometry, by_patches, layou
         x = th.randn(shape)
         layer.load_state_dict({name: th.randn_like(value) / 10 for name, value in layer.state_dict().items()})
         th.testing.assert_close(recorded(x.numpy()), maps_and_gradients(x), rtol=1e-4, atol=1e-4)
-    assert len(calls) == 2 * by_patches
+    assert len(calls) == by_patches
+
+
+def test_patches_are_cut_again_for_other_rows_other_filters_or_changed_values():
+    th.manual_seed(0)
+    layers = nn.ModuleList([nn.Conv2d(2, 3, (2, 3)), nn.Conv2d(2, 3, (3, 2))])
+
+    @th.no_grad()
+    def maps(x):
+        first, second = (x + 1).chunk(2)
+        before = layers[0](first), layers[0](second), layers[1](first), layers[0](first.mT)
+        return *before, layers[0](first.mul_(2))
+
+    recorded = Recorded(maps, layers)
+    for x in th.randn(3, 4, 2, 5, 5):
+        th.testing.assert_close(recorded(x.numpy()), maps(x))
+
+
+def test_reused_memory_never_holds_two_live_results():
+    def tangle(x, order):
+        values = [x + 1]
+        for step in order:
+            left, right = values[step[0] % len(values)], values[step[1] % len(values)]
+            if step[2] % 4 == 0 and left is not right:
+                left.mul_(0.5)
+            values.append((left.T, th.cat([left, right])[2:6], left.sin() + right, left - right)[step[2] % 4])
+        return values[-1] + values[len(values) // 2], values[1]
+
+    rng = np.random.default_rng(0)
+    for order in rng.integers(100, size=(30, 20, 3)).tolist():
+        recorded = Recorded(partial(tangle, order=order), nn.Identity())
+        for x in rng.standard_normal((2, 4, 4), np.float32):
+            th.testing.assert_close(recorded(x), tangle(th.from_numpy(x), order))
+
+
+@pytest.mark.parametrize("shape", [(128, 1024, 32), (32, 128, 1024), (203, 130, 33), (33, 130, 203), (1, 700, 999)])
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_blocks_give_the_whole_product(shape, orders):
+    left, right = np.empty(shape[:2], np.float32, orders[0]), np.empty(shape[1:], np.float32, orders[1])
+    out = np.full(shape[::2], np.nan, np.float32)
+    kernels = blocks.product(out, left, right)
+    rng = np.random.default_rng(0)
+    left[:], right[:] = rng.integers(-9, 10, left.shape), rng.integers(-9, 10, right.shape)
+    for kernel in kernels:
+        kernel()
+    np.testing.assert_array_equal(out, left.astype(int) @ right.astype(int))
+
+
+@pytest.mark.parametrize(
+    ("agent", "space", "options"),
+    [
+        (DoubleDQN, VECTOR, {"policy_kwargs": {"net_arch": [256, 300]}, "max_grad_norm": 0.01}),
+        (DNDDQL, spaces.Box(0, 1, (10, 10, 4), bool), {}),
+        (DHDDQL, spaces.Box(0, 1, (10, 10, 6), bool), {}),
+        (Rainbow, spaces.Box(0, 1, (10, 10, 4), bool), {}),
+    ],
+)
+def test_blocks_give_the_plain_gradient(agent, space, options, monkeypatch):
+    product, calls = blocks.product, []
+    monkeypatch.setattr(blocks, "are_fast", lambda: True)
+    monkeypatch.setattr(blocks, "product", lambda *factors: calls.append(1) or product(*factors))
+    assert gradient_errors(agent, space, {}, **options)[1] < 1e-4
+    assert calls
 
 
 @pytest.mark.parametrize(
