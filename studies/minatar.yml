@@ -1,10 +1,10 @@
-# The four target rules with equal, untuned settings: the shipped block, collected from 8 environments at once.
+# The four target rules with equal, untuned settings: the shipped block, collected from 20 environments at once.
 algos:
   - {name: DQN, algo: composed_dqn}
   - {name: Double DQN, algo: double_dqn}
   - {name: DH-DDQL, algo: dh_ddql}
   - {name: DN-DDQL, algo: dn_ddql}
 envs: [MinAtar/Breakout-v1, MinAtar/Asterix-v1, MinAtar/SpaceInvaders-v1]
-hyperparams: {n_envs: 8, train_freq: 1, gradient_steps: 2} # an update per 4 steps
+hyperparams: {n_envs: 20, train_freq: 1, gradient_steps: 5} # an update per 4 steps
 seeds: 5
 evaluation: {points: 5}
