@@ -35,9 +35,7 @@ class GradientStep:
         # A user's rule may keep state in Python, which a recording would freeze.
         is_plain = loss.online.is_recordable and loss.target.is_recordable and loss.rule in RULES.values()
         # Torch's compiler takes oneDNN's product only with constant weights.
-        self._products = (
-            contextlib.nullcontext() if eager or compiled else large_products_context(loss.online.head, is_plain)
-        )
+        self._products = contextlib.nullcontext() if eager or compiled else large_products_context(loss.online.head)
         self._forward, self._gradients = self._run_loss, self._by_backward
         if is_plain and not self._bfloat16 and not eager:
             self._recorded = Recorded(self._flat_gradients, loss, list(self._weights.values()), compiled)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -15,32 +15,44 @@ _DEFAULT_GEOMETRY = [[1, 1], [0, 0], [1, 1], False, [0, 0], 1]  # from the strid
 _FIRST_LAYER = [False, True, True]  # no gradient for the input, but for the weight and the bias
 
 
-def by_patches(operations: list[Operation]) -> Iterator[Operation]:
-    """Only for a first layer with a bias and torch's default geometry, as `GridExtractor` builds it.
+class _SmallConvolution(NamedTuple):
+    x: th.Tensor
+    filter_shape: th.Size
+    patches_shape: tuple[int, ...]
+    twin: Operation
+    """Does the same work, once the patches are put before its arguments"""
 
-    An input's patches are cut once, for every network that sees it and for the gradient.
-    """
+
+def by_patches(operations: list[Operation]) -> Iterator[Operation]:
+    """An input's patches are cut once, for every network that sees it and for the gradient."""
     already_cut: dict[tuple[Any, ...], th.Tensor] = {}
     for op in operations:
         if op.mutates:
             already_cut = {key: patches for key, patches in already_cut.items() if key[0] not in memory(op.result)}
-        if op.name == "convolution":
-            maps, (x, weight, bias, *geometry) = op.result, op.args
-            twin, is_usual = Operation(_convolution, (weight, bias), {}, (maps,)), bias is not None
-        elif op.name == "convolution_backward":
-            maps, x, weight, _, *geometry, wanted = op.args
-            twin, is_usual = Operation(_gradients, (maps,), {}, op.result[1:]), wanted == _FIRST_LAYER
-        else:
+        if (found := _small_convolution(op)) is None:
             yield op
             continue
-        if not is_usual or geometry != _DEFAULT_GEOMETRY or maps[0].numel() * weight[0].numel() > LARGEST_BLOCK:
-            yield op
-            continue
-        key = *memory(x), x.storage_offset(), x.shape, x.stride(), weight.shape[2:]
+        x, filter_shape, patches_shape, twin = found
+        key = *memory(x), x.storage_offset(), x.shape, x.stride(), filter_shape
         if key not in already_cut:
-            already_cut[key] = x.new_empty(len(x), weight[0].numel() + 1, maps[0, 0].numel())
-            yield Operation(_cut, (x, *weight.shape[2:]), {}, (already_cut[key],))
+            already_cut[key] = x.new_empty(patches_shape)
+            yield Operation(_cut, (x, *filter_shape), {}, (already_cut[key],))
         yield twin._replace(args=(already_cut[key], *twin.args))
+
+
+def _small_convolution(op: Operation) -> _SmallConvolution | None:
+    """Only a first layer with a bias and torch's default geometry, as `GridExtractor` builds it."""
+    if op.name == "convolution":
+        maps, (x, weight, bias, *geometry) = op.result, op.args
+        twin, is_usual = Operation(_convolution, (weight, bias), {}, (maps,)), bias is not None
+    elif op.name == "convolution_backward":
+        maps, x, weight, _, *geometry, wanted = op.args
+        twin, is_usual = Operation(_gradients, (maps,), {}, op.result[1:]), wanted == _FIRST_LAYER
+    else:
+        return None
+    if not is_usual or geometry != _DEFAULT_GEOMETRY or maps[0].numel() * weight[0].numel() > LARGEST_BLOCK:
+        return None
+    return _SmallConvolution(x, weight.shape[2:], (len(x), weight[0].numel() + 1, maps[0, 0].numel()), twin)
 
 
 def _cut(patches: Array, x: Array, height: int, width: int) -> list[Kernel]:

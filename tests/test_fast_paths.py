@@ -3,6 +3,7 @@
 import copy
 import shutil
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from gymnasium import spaces
 from tasks import GRID, IMAGE, QUICK, VECTOR, BatchNormExtractor, Noise, assert_same_weights, policy_for
 from torch import nn
 
-from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow, blocks, onednn, patches
+from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow, blocks, patches
 from sb3_double.extractors import floats_channels_last
 from sb3_double.recording import Recorded
 from sb3_double.replay.transfer import in_one_transfer
@@ -19,6 +20,12 @@ from sb3_double.replay.transfer import in_one_transfer
 needs_compiler = pytest.mark.skipif(shutil.which("g++") is None, reason="no C++ compiler")
 needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="no GPU")
 MIX = {"dueling": "max", "prioritized": True, "n_steps": 3, "n_atoms": 11, "noisy": True, "action_masking": True}
+
+
+def spy_on(monkeypatch, module, name):
+    spy = Mock(wraps=getattr(module, name))
+    monkeypatch.setattr(module, name, lambda *args, **kwargs: spy(*args, **kwargs))  # still a function
+    return spy
 
 
 def gradient_errors(agent, space, fast, **options):
@@ -77,8 +84,7 @@ def test_a_recording_gives_the_plain_gradient_and_actions(agent, space, options)
 )
 @pytest.mark.parametrize("layout", [th.contiguous_format, th.channels_last])
 def test_a_recorded_convolution_equals_torchs(shape, geometry, by_patches, layout, monkeypatch):
-    cut, calls = patches._cut, []
-    monkeypatch.setattr(patches, "_cut", lambda *arrays: calls.append(1) or cut(*arrays))
+    cut, gradients = (spy_on(monkeypatch, patches, name) for name in ("_cut", "_gradients"))
     th.manual_seed(0)
     layer = nn.Conv2d(shape[1], 6, (3, 2), **geometry)
 
@@ -91,7 +97,7 @@ def test_a_recorded_convolution_equals_torchs(shape, geometry, by_patches, layou
         x = th.randn(shape)
         layer.load_state_dict({name: th.randn_like(value) / 10 for name, value in layer.state_dict().items()})
         th.testing.assert_close(recorded(x.numpy()), maps_and_gradients(x), rtol=1e-4, atol=1e-4)
-    assert len(calls) == by_patches
+    assert cut.call_count == gradients.call_count == by_patches
 
 
 def test_patches_are_cut_again_for_other_rows_other_filters_or_changed_values():
@@ -149,11 +155,10 @@ def test_blocks_give_the_whole_product(shape, orders):
     ],
 )
 def test_blocks_give_the_plain_gradient(agent, space, options, monkeypatch):
-    product, calls = blocks.product, []
+    product = spy_on(monkeypatch, blocks, "product")
     monkeypatch.setattr(blocks, "are_fast", lambda: True)
-    monkeypatch.setattr(blocks, "product", lambda *factors: calls.append(1) or product(*factors))
     assert gradient_errors(agent, space, {}, **options)[1] < 1e-4
-    assert calls
+    assert product.called
 
 
 @pytest.mark.parametrize(
@@ -176,10 +181,12 @@ def test_a_whole_run_equals_the_plain_one(optimizer_kwargs):
     ],
 )
 def test_large_products_give_the_plain_gradient(agent, space, options, monkeypatch):
-    products, calls = onednn._products, []
-    monkeypatch.setattr(onednn, "_products", lambda *factors: calls.append(1) or products(*factors))
-    assert gradient_errors(agent, space, {}, **options)[1] < 1e-4
-    assert calls
+    monkeypatch.setattr(blocks, "are_fast", lambda: False)
+    model, error = gradient_errors(agent, space, {}, **options)
+    assert error < 1e-4
+    linear = spy_on(monkeypatch, th.ops.mkldnn, "_linear_pointwise")
+    model.train(1, 32)
+    assert linear.called
 
 
 def test_gathering_a_burst_at_once_equals_one_update_at_a_time():
