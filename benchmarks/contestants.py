@@ -11,7 +11,7 @@ from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
-from sb3_double.extractors import GridExtractor
+from sb3_double.networks.extractors import GridExtractor
 from sb3_double.zoo import register_minatar
 
 gym.register_envs(ale_py)

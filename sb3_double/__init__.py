@@ -1,11 +1,11 @@
 """Double DQN, Deep Double Q-learning, C51 and Rainbow for Stable-Baselines3."""
 
-from sb3_double.algorithm import ComposedDQN
-from sb3_double.checkpoints import ResumeCallback
-from sb3_double.extractors import GridExtractor
-from sb3_double.masks import RecordActionMasks
+from sb3_double.agent.algorithm import ComposedDQN
+from sb3_double.agent.masks import RecordActionMasks
+from sb3_double.agent.resuming import ResumeCallback
+from sb3_double.networks.extractors import GridExtractor
+from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.overestimation import OverestimationCallback, measure_overestimation
-from sb3_double.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.presets import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, DuelingDQN, Rainbow
 from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
 from sb3_double.schedules import StepSchedule

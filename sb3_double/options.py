@@ -4,7 +4,7 @@ from typing import Any, Literal, TypedDict
 
 import torch as th
 
-from sb3_double.targets import TargetRule
+from sb3_double.learning.targets import TargetRule
 
 
 class Options(TypedDict, total=False):

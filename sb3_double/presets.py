@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from sb3_double.algorithm import ComposedDQN
+from sb3_double.agent.algorithm import ComposedDQN
 
 Defaults = dict[str, Any]
 

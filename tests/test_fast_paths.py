@@ -12,9 +12,10 @@ from gymnasium import spaces
 from tasks import GRID, IMAGE, QUICK, VECTOR, BatchNormExtractor, Noise, assert_same_weights, policy_for
 from torch import nn
 
-from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow, blocks, patches
-from sb3_double.extractors import floats_channels_last
-from sb3_double.recording import Recorded
+from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow
+from sb3_double.fast import blocks, patches
+from sb3_double.fast.recording import Recorded
+from sb3_double.networks.extractors import floats_channels_last
 from sb3_double.replay.transfer import in_one_transfer
 
 needs_compiler = pytest.mark.skipif(shutil.which("g++") is None, reason="no C++ compiler")

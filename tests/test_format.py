@@ -17,7 +17,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from tasks import GRID, IMAGE, QUICK, SMALL_NETWORK, Noise
 
 from sb3_double import DHDDQL, DNDDQL, CnnPolicy, DoubleDQN, Rainbow, TimelineReplayBuffer
-from sb3_double.q_network import QNetwork
+from sb3_double.networks.q_network import QNetwork
 from sb3_double.saving.archive import FORMAT
 
 FOLDERS = [Path(__file__).parent / f"format_{number}" for number in range(1, FORMAT + 1)]

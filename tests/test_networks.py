@@ -8,7 +8,7 @@ from tasks import GRID, IMAGE, QUICK, VECTOR, BatchNormExtractor, Noise, Watch, 
 from torch import nn
 
 from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN, GridExtractor, Rainbow
-from sb3_double.layers import StackedLinear
+from sb3_double.networks.layers import StackedLinear
 
 BATCH_NORM = {"features_extractor_class": BatchNormExtractor}
 KINDS = [(VECTOR, {}), (VECTOR, BATCH_NORM), (VECTOR, {"activation_fn": nn.PReLU}), (IMAGE, {}), (GRID, {})]

@@ -15,8 +15,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from tasks import QUICK, Counter, Noise, StopAt, stored
 
 from sb3_double import DoubleDQN, TimelineReplayBuffer
-from sb3_double.replay import memory
-from sb3_double.saving import buffer_file
+from sb3_double.replay import buffer_file, memory
 
 ACTIONS = spaces.Discrete(5)
 LAYOUTS = {

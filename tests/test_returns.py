@@ -8,7 +8,7 @@ from sb3_contrib.common.utils import quantile_huber_loss
 from tasks import Counter, TwoArms
 
 from sb3_double import C51, ComposedDQN, StepSchedule
-from sb3_double.returns import Categorical, Quantile
+from sb3_double.learning.returns import Categorical, Quantile
 
 on_and_between_atoms = st.one_of(st.integers(-12, 12).map(float), st.floats(-12, 12, width=32))
 

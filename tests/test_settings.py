@@ -13,7 +13,7 @@ from tasks import IMAGE, QUICK, Counter, Noise, stored
 
 from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN, PrioritizedReplayBuffer, Rainbow
 from sb3_double.options import Options
-from sb3_double.values import NAMES
+from sb3_double.settings.values import NAMES
 
 
 def test_the_arguments_are_sb3s_in_order_and_every_option_is_declared_and_described():

@@ -7,7 +7,8 @@ import pytest
 import torch as th
 from tasks import QUICK, SMALL_NETWORK, Noise, scramble
 
-from sb3_double import ComposedDQN, targets
+from sb3_double import ComposedDQN
+from sb3_double.learning import targets
 from sb3_double.presets import AGENTS
 
 NETWORKS = ["online", "target"]

@@ -15,7 +15,7 @@ from sb3_double.overestimation.copying import map_envs
 from sb3_double.overestimation.environment import evaluation_env
 from sb3_double.overestimation.measure import MAX_EPISODE_STEPS, check_model, measure_overestimation
 from sb3_double.overestimation.result import Overestimation
-from sb3_double.values import whole
+from sb3_double.validation import whole
 
 FILE_NAME = "overestimation.csv"
 
@@ -44,9 +44,9 @@ class OverestimationCallback(BaseCallback):
     ) -> None:
         super().__init__(verbose)
         self.eval_env, self.log_path = eval_env, log_path
-        self.eval_freq = whole(1)("eval_freq", eval_freq)
-        self.n_eval_episodes = whole(1)("n_eval_episodes", n_eval_episodes)
-        self.max_episode_steps = whole(1)("max_episode_steps", max_episode_steps)
+        self.eval_freq = whole("eval_freq", eval_freq, 1)
+        self.n_eval_episodes = whole("n_eval_episodes", n_eval_episodes, 1)
+        self.max_episode_steps = whole("max_episode_steps", max_episode_steps, 1)
         self.results: dict[int, Overestimation] = {}
         self.file: Path | None = None
 

@@ -11,11 +11,11 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.masks import prepare_for_masks
+from sb3_double.agent.masks import prepare_for_masks
 from sb3_double.overestimation.environment import evaluation_env
 from sb3_double.overestimation.result import Episode, Overestimation, summarize
 from sb3_double.replay.buffer import NEXT_MASKS_KEY
-from sb3_double.values import whole
+from sb3_double.validation import whole
 
 MAX_EPISODE_STEPS = 5_000
 
@@ -39,8 +39,8 @@ def measure_overestimation(
     :param seed: Seeds the environment. By default a copy is seeded from the model's seed and step count.
     """
     check_model(model)
-    n_episodes = whole(1)("n_episodes", n_episodes)
-    max_episode_steps = whole(1)("max_episode_steps", max_episode_steps)
+    n_episodes = whole("n_episodes", n_episodes, 1)
+    max_episode_steps = whole("max_episode_steps", max_episode_steps, 1)
     episodes: list[Episode] = []
     with evaluation_env(model, env, seed) as vec_env:
         # Whole rounds: taking the first episodes to finish would favour the short ones.

@@ -10,7 +10,7 @@ from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_double.batch import Batch
+from sb3_double.learning.batch import Batch
 from sb3_double.replay.samplers import SAMPLERS, Sampler
 from sb3_double.replay.timeline import Timeline
 from sb3_double.replay.transfer import to_device

@@ -8,7 +8,7 @@ from stable_baselines3.common.buffers import BaseBuffer, NStepReplayBuffer, Repl
 from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_double.batch import Batch
+from sb3_double.learning.batch import Batch
 from sb3_double.replay.buffer import TimelineReplayBuffer
 from sb3_double.replay.memory import require_memory
 

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Collection
 from typing import Any
 
-from sb3_double.values import whole
+from sb3_double.validation import whole
 
 
 class StudyError(Exception):
@@ -22,7 +22,7 @@ def require_known(kind: str, name: Any, known: Collection[str]) -> None:
 
 def read_whole(name: str, value: Any, low: int, high: int) -> int:
     try:
-        return whole(low, high)(name, value)
+        return whole(name, value, low, high)
     except (ValueError, OverflowError) as error:
         raise StudyError(str(error)) from error
 

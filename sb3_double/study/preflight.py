@@ -17,11 +17,11 @@ from rl_zoo3.utils import ALGOS
 from sb3_double.presets import AGENTS
 from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.foreign import reserved_bytes
+from sb3_double.settings.values import NAMES
 from sb3_double.study.errors import StudyError, one_line, require_known
 from sb3_double.study.evaluation import Scorekeeper
 from sb3_double.study.manager import RunManager
 from sb3_double.study.runs import Cell, Run
-from sb3_double.values import NAMES
 
 _ZOO_KEYS = (
     *("n_timesteps", "n_envs", "policy", "normalize", "frame_stack", "env_kwargs", "env_wrapper", "vec_env_wrapper"),

@@ -16,7 +16,7 @@ from filelock import FileLock
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_double.checkpoints import ResumeCallback
+from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.presets import AGENTS
 from sb3_double.saving.atomic import replacing
 from sb3_double.study.errors import one_line

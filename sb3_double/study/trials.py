@@ -12,7 +12,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from sb3_double.return_range import ReturnRangeError
+from sb3_double.agent.return_range import ReturnRangeError
 from sb3_double.study.errors import one_line
 from sb3_double.study.runs import Record
 from sb3_double.study.search_space import SearchSpace

@@ -18,11 +18,12 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.algorithm import ComposedDQN
-from sb3_double.checkpoints import ResumeCallback
-from sb3_double.return_range import ReturnRangeError
+from sb3_double.agent.algorithm import ComposedDQN
+from sb3_double.agent.resuming import ResumeCallback
+from sb3_double.agent.return_range import ReturnRangeError
 from sb3_double.saving.archive import reading
-from sb3_double.values import read_values, whole
+from sb3_double.settings.values import read_values
+from sb3_double.validation import whole
 
 _PACKAGE = Path(__file__).parents[1]
 # The files are inside the package in a wheel, and beside it in a checkout.
@@ -52,7 +53,7 @@ class Manager(ExperimentManager):
         hyperparams = _overridden(hyperparams, self.custom_hyperparams or {})
         self._settle_env_kwargs(hyperparams)
         for name in hyperparams.keys() & {"n_timesteps", "n_envs", "frame_stack"}:
-            hyperparams[name] = whole(1)(name, hyperparams[name])
+            hyperparams[name] = whole(name, hyperparams[name], 1)
         if isinstance(rate := hyperparams.get("learning_rate"), str) and not rate.startswith("lin_"):
             hyperparams |= read_values({"learning_rate": rate})  # YAML reads 1e-3 as text
         saved = OrderedDict(sorted(hyperparams.items()))

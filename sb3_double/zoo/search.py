@@ -7,7 +7,7 @@ can go straight into a YAML block or after `--hyperparams`. Ranges are wide enou
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from sb3_double.algorithm import ComposedDQN
+from sb3_double.agent.algorithm import ComposedDQN
 
 if TYPE_CHECKING:
     from optuna import Trial

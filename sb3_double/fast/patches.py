@@ -8,8 +8,8 @@ import numpy as np
 import torch as th
 from numpy.lib.stride_tricks import sliding_window_view
 
-from sb3_double.blocks import LARGEST_BLOCK
-from sb3_double.operations import Array, Kernel, Operation, memory
+from sb3_double.fast.blocks import LARGEST_BLOCK
+from sb3_double.fast.operations import Array, Kernel, Operation, memory
 
 _DEFAULT_GEOMETRY = [[1, 1], [0, 0], [1, 1], False, [0, 0], 1]  # from the stride to the groups
 _FIRST_LAYER = [False, True, True]  # no gradient for the input, but for the weight and the bias

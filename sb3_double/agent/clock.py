@@ -3,7 +3,7 @@
 import torch as th
 from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
 
-from sb3_double.acting import ActingDQN
+from sb3_double.agent.collection import ActingDQN
 from sb3_double.schedules import Ramp, StepSchedule
 
 

@@ -15,11 +15,11 @@ from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq
 from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.masks import checked_masks
-from sb3_double.normalization import get_statistics, raw_observation, set_statistics
-from sb3_double.policies import MlpPolicy
-from sb3_double.q_network import QNetwork
-from sb3_double.recording import Recorded
+from sb3_double.agent.masks import checked_masks
+from sb3_double.agent.normalization import get_statistics, raw_observation, set_statistics
+from sb3_double.fast.recording import Recorded
+from sb3_double.networks.policies import MlpPolicy
+from sb3_double.networks.q_network import QNetwork
 from sb3_double.replay.buffer import NEXT_MASKS_KEY
 
 Observation = np.ndarray | dict[str, np.ndarray]

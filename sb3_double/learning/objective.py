@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import torch as th
 from torch import Tensor, nn
 
-from sb3_double.batch import Batch
-from sb3_double.q_network import QNetwork
-from sb3_double.returns import Scalar
-from sb3_double.targets import TargetRule
+from sb3_double.learning.batch import Batch
+from sb3_double.learning.returns import Scalar
+from sb3_double.learning.targets import TargetRule
+from sb3_double.networks.q_network import QNetwork
 
 
 class Noise(NamedTuple):

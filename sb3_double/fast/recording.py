@@ -14,9 +14,9 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from sb3_double.kernels import kernels_for
-from sb3_double.operations import Operation, needed, reusing_memory
-from sb3_double.patches import by_patches
+from sb3_double.fast.kernels import kernels_for
+from sb3_double.fast.operations import Operation, needed, reusing_memory
+from sb3_double.fast.patches import by_patches
 
 _MOST_RECORDINGS = 4
 _GRADIENT_FLAGS = attrgetter("requires_grad", "_backward_hooks")

@@ -11,11 +11,11 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
-from sb3_double.extractors import GridExtractor, NatureConvolutions, floats_channels_last
-from sb3_double.layers import StackedLinear
-from sb3_double.networks import Head, HiddenLayer
-from sb3_double.returns import Categorical, Quantile, Returns, Scalar
-from sb3_double.saving.modules import StorablePolicy
+from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
+from sb3_double.networks.extractors import GridExtractor, NatureConvolutions, floats_channels_last
+from sb3_double.networks.head import Head, HiddenLayer
+from sb3_double.networks.layers import StackedLinear
+from sb3_double.networks.storable import StorablePolicy
 
 _OWN_CONVOLUTIONS = (NatureConvolutions, GridExtractor)
 _PLAIN_LAYERS = {

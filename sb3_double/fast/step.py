@@ -10,12 +10,12 @@ import numpy as np
 import torch as th
 from torch import Tensor, nn
 
-from sb3_double.adam import step_if_plain_adam
-from sb3_double.batch import Batch
-from sb3_double.onednn import large_products_context
-from sb3_double.recording import Recorded
-from sb3_double.targets import RULES
-from sb3_double.update import Errors, Noise, TemporalDifferenceLoss
+from sb3_double.fast.adam import step_if_plain_adam
+from sb3_double.fast.onednn import large_products_context
+from sb3_double.fast.recording import Recorded
+from sb3_double.learning.batch import Batch
+from sb3_double.learning.objective import Errors, Noise, TemporalDifferenceLoss
+from sb3_double.learning.targets import RULES
 
 _FEWEST_IN_OWN_VECTOR = 2**14  # from here, copying a gradient costs more than a call of its own
 

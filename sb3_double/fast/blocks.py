@@ -5,7 +5,7 @@ from functools import cache, partial
 import numpy as np
 from threadpoolctl import threadpool_info
 
-from sb3_double.operations import Array, Kernel
+from sb3_double.fast.operations import Array, Kernel
 
 # In multiplications. For more, NumPy's BLAS would start threads that `torch.set_num_threads` does not limit.
 LARGEST_BLOCK = 2**18

@@ -7,9 +7,9 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_double.policies import MlpPolicy
+from sb3_double.learning.returns import Categorical
+from sb3_double.networks.policies import MlpPolicy
 from sb3_double.replay import TimelineReplayBuffer
-from sb3_double.returns import Categorical
 
 _STEPS_BETWEEN_CHECKS = 2_000
 _ENOUGH_EPISODES = 20

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch as th
 from torch import Tensor, nn
 
-from sb3_double.layers import StackedLinear, in_bfloat16, stacked_activation
+from sb3_double.networks.layers import StackedLinear, in_bfloat16, stacked_activation
 
 HiddenLayer = tuple[int, Callable[[], nn.Module]]
 

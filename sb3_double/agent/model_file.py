@@ -10,17 +10,16 @@ import torch as th
 from stable_baselines3.common.save_util import recursive_getattr, recursive_setattr
 from stable_baselines3.common.utils import get_system_info
 
-from sb3_double.defaults import defaults_for
-from sb3_double.normalization import get_state, set_state
-from sb3_double.replay import TimelineReplayBuffer
-from sb3_double.saving import buffer_file
+from sb3_double.agent.normalization import get_state, set_state
+from sb3_double.learning.targets import RULES
+from sb3_double.replay import TimelineReplayBuffer, buffer_file
 from sb3_double.saving.archive import File, Reader, reading, writing
 from sb3_double.saving.classes import require_proper_classes
 from sb3_double.saving.codec import Withheld, all_withheld, refuse_withheld
 from sb3_double.schedules import Ramp
-from sb3_double.settings import resolve
-from sb3_double.targets import RULES
-from sb3_double.values import NAMES
+from sb3_double.settings.checks import resolve
+from sb3_double.settings.defaults import defaults_for
+from sb3_double.settings.values import NAMES
 
 # The name in the file, and the model's attribute.
 _PROGRESS = {

@@ -14,8 +14,8 @@ import torch as th
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from sb3_double import blocks, onednn
-from sb3_double.operations import Array, Kernel, Operation
+from sb3_double.fast import blocks, onednn
+from sb3_double.fast.operations import Array, Kernel, Operation
 
 
 def _bmm(out: Array, left: Array, right: Array, large: Callable[..., Tensor] = th.bmm) -> list[Kernel]:

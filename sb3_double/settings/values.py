@@ -10,8 +10,8 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.type_aliases import TrainFreq
 
-from sb3_double.defaults import COMMON, SMALL_TASK
-from sb3_double.targets import RULES
+from sb3_double.learning.targets import RULES
+from sb3_double.settings.defaults import COMMON, SMALL_TASK
 
 Reader = Callable[[str, Any], Any]
 

@@ -9,7 +9,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
 from torch import Tensor, nn
 
-from sb3_double.layers import in_bfloat16
+from sb3_double.networks.layers import in_bfloat16
 
 NATURE_SMALLEST_SIDE = 36
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_double.replay import TimelineReplayBuffer
+from sb3_double.replay import TimelineReplayBuffer, timeline_file
 from sb3_double.replay.foreign import copy_transitions
-from sb3_double.saving import timeline_file
 from sb3_double.saving.archive import File, Reader, Writer, opened, reading, writing
 from sb3_double.saving.codec import all_withheld
 

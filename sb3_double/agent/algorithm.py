@@ -17,28 +17,28 @@ from stable_baselines3.common.utils import ConstantSchedule, check_for_correct_s
 from stable_baselines3.dqn import DQN
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_double import conversion
-from sb3_double.accelerate import GradientStep
-from sb3_double.batch import Batch
-from sb3_double.defaults import DEFAULT_TIMESTEPS, defaults_for
-from sb3_double.hardware import require_compiler, warn_if_bfloat16_is_slower
-from sb3_double.masks import prepare_for_masks
-from sb3_double.normalization import get_statistics, raw_observation, require_outermost, set_statistics
+from sb3_double.agent import conversion, model_file
+from sb3_double.agent.clock import ScheduledDQN
+from sb3_double.agent.hardware import require_compiler, warn_if_bfloat16_is_slower
+from sb3_double.agent.masks import prepare_for_masks
+from sb3_double.agent.normalization import get_statistics, raw_observation, require_outermost, set_statistics
+from sb3_double.agent.return_range import RangeKeeper
+from sb3_double.agent.update_log import UpdateLog
+from sb3_double.fast.recording import Recorded
+from sb3_double.fast.step import GradientStep
+from sb3_double.learning.batch import Batch
+from sb3_double.learning.objective import Noise, TemporalDifferenceLoss
+from sb3_double.learning.targets import RULES, TargetRule
+from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.options import NETWORK_OPTIONS, Options
-from sb3_double.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from sb3_double.recording import Recorded
-from sb3_double.replay import TimelineReplayBuffer, foreign
+from sb3_double.replay import TimelineReplayBuffer, buffer_file, foreign
 from sb3_double.replay.transfer import to_device
-from sb3_double.return_range import RangeKeeper
-from sb3_double.saving import buffer_file, model_file
 from sb3_double.saving.archive import File
 from sb3_double.saving.codec import Withheld
-from sb3_double.scheduling import ScheduledDQN
-from sb3_double.settings import resolve, without_epsilon_if_noisy
-from sb3_double.targets import RULES, TargetRule
-from sb3_double.update import Noise, TemporalDifferenceLoss
-from sb3_double.update_log import UpdateLog
-from sb3_double.values import NAMES, OPTIMIZERS, whole
+from sb3_double.settings.checks import resolve, without_epsilon_if_noisy
+from sb3_double.settings.defaults import DEFAULT_TIMESTEPS, defaults_for
+from sb3_double.settings.values import NAMES, OPTIMIZERS
+from sb3_double.validation import whole
 
 _GENERATORS = ("exploration", "prediction", "replay", "noise", "setup")
 
@@ -238,7 +238,7 @@ class ComposedDQN(ScheduledDQN):
         progress_bar: bool = False,
     ) -> Self:
         """As in SB3, with a default budget of 100,000 steps."""
-        steps = whole(0)("total_timesteps", total_timesteps)
+        steps = whole("total_timesteps", total_timesteps, 0)
         # A callback that needs to clean up after an error too, as SB3's cannot, puts its context here.
         with contextlib.ExitStack() as self._while_learning:
             super().learn(

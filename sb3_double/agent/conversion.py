@@ -8,14 +8,14 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.dqn.policies import QNetwork as StockQNetwork
 from torch import nn
 
-from sb3_double.defaults import COMMON
-from sb3_double.extractors import NatureConvolutions
-from sb3_double.layers import PerSlice
-from sb3_double.q_network import QNetwork
+from sb3_double.networks.extractors import NatureConvolutions
+from sb3_double.networks.layers import PerSlice
+from sb3_double.networks.q_network import QNetwork
 from sb3_double.replay.foreign import copy_transitions
 from sb3_double.schedules import Ramp
-from sb3_double.settings import resolve, without_epsilon_if_noisy
-from sb3_double.values import NAMES
+from sb3_double.settings.checks import resolve, without_epsilon_if_noisy
+from sb3_double.settings.defaults import COMMON
+from sb3_double.settings.values import NAMES
 
 _STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 _COUNTERS = ("num_timesteps", "_total_timesteps", "_n_updates", "_episode_num", "_current_progress_remaining")

@@ -9,8 +9,8 @@ from types import FrameType
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_double.algorithm import ComposedDQN
-from sb3_double.values import whole
+from sb3_double.agent.algorithm import ComposedDQN
+from sb3_double.validation import whole
 
 
 class ResumeCallback(BaseCallback):
@@ -28,7 +28,7 @@ class ResumeCallback(BaseCallback):
         self, path: str | os.PathLike[str] = "checkpoint.zip", save_freq: int = 100_000, verbose: int = 0
     ) -> None:
         super().__init__(verbose)
-        self.path, self.save_freq = path, whole(1)("save_freq", save_freq)
+        self.path, self.save_freq = path, whole("save_freq", save_freq, 1)
         self._signal: int | None = None
         self._saved_at = 0
 

@@ -5,7 +5,7 @@ from typing import Any
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_double.extractors import is_grid
+from sb3_double.networks.extractors import is_grid
 from sb3_double.schedules import StepSchedule
 
 DEFAULT_TIMESTEPS = 100_000

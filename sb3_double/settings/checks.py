@@ -5,7 +5,7 @@ from typing import Any
 from sb3_double.options import NETWORK_OPTIONS
 from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
 from sb3_double.replay.foreign import has_windows, is_foreign
-from sb3_double.values import read_values
+from sb3_double.settings.values import read_values
 
 Settings = dict[str, Any]
 

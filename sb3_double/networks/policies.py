@@ -11,9 +11,9 @@ from stable_baselines3.common.utils import ConstantSchedule, polyak_update
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
-from sb3_double.extractors import default_convolutions
-from sb3_double.q_network import QNetwork
-from sb3_double.saving.modules import StorablePolicy
+from sb3_double.networks.extractors import default_convolutions
+from sb3_double.networks.q_network import QNetwork
+from sb3_double.networks.storable import StorablePolicy
 
 
 class MlpPolicy(StorablePolicy, DQNPolicy):

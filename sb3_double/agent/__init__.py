@@ -1,0 +1,1 @@
+"""The SB3 subclass and its parts."""

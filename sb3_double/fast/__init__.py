@@ -1,0 +1,1 @@
+"""Quicker ways to the same update and the same actions. Everything works with this folder deleted."""

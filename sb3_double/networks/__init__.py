@@ -1,0 +1,1 @@
+"""The Q-networks and the policies that hold them."""

@@ -1,0 +1,1 @@
+"""The values of unset options, and the checks between options."""

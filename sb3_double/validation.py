@@ -1,0 +1,70 @@
+"""Reads one value as people type it, or refuses it with an error that names it. Pydantic does the checking."""
+
+import contextlib
+import difflib
+import functools
+import re
+from collections.abc import Collection
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+_IN_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}([.,]\d{3})+\s*")
+_WORDING = {"a valid integer": "a whole number", "a valid boolean": "True or False", "a valid ": "a "}
+
+
+def to_number(value: Any) -> Any:
+    """Text such as `1e5` and NumPy's scalars become Python's numbers. Anything else stays as it is."""
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return float(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _to_whole(value: Any) -> Any:
+    if isinstance(value, str) and _IN_THOUSANDS.fullmatch(value):
+        return value  # "100.000" may mean a hundred, or a hundred thousand
+    number = to_number(value)
+    return int(number) if isinstance(number, float) and number.is_integer() else number
+
+
+Whole = Annotated[int, BeforeValidator(_to_whole)]
+Real = Annotated[float, BeforeValidator(to_number)]
+Flag = Annotated[bool, BeforeValidator(lambda value: bool(value) if value in (0, 1) else value)]
+
+
+@functools.cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    # Strict, or True would pass for 1 and "no" for False.
+    return TypeAdapter(kind, config=ConfigDict(strict=True, arbitrary_types_allowed=True))
+
+
+def read(name: str, value: Any, kind: Any) -> Any:
+    """`value` as the type `kind`, which may be annotated with pydantic's limits."""
+    try:
+        return _adapter(kind).validate_python(value)
+    except ValidationError as error:
+        demands = [re.sub(r"^(.* should be|Value error,) ", "", problem["msg"]) for problem in error.errors()]
+        wanted = " or ".join(dict.fromkeys(demands))
+        for pydantics, ours in _WORDING.items():
+            wanted = wanted.replace(pydantics, ours)
+        has_separator = isinstance(value, str) and _IN_THOUSANDS.fullmatch(value)
+        hint = " Write it without a thousands separator." if has_separator else ""
+        raise ValueError(f"{name} must be {wanted}, not {value!r}.{hint}") from None
+
+
+@functools.cache
+def _whole_within(low: int, high: int | None) -> Any:
+    return Annotated[Whole, Field(ge=low, le=high)]
+
+
+def whole(name: str, value: Any, low: int, high: int | None = None) -> int:
+    return read(name, value, _whole_within(low, high))
+
+
+def nearest_hint(name: Any, known: Collection[str], cutoff: float = 0.6) -> str:
+    """A sentence for the error about a misspelt name, or nothing if no known name is as alike as `cutoff`."""
+    spellings = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).lower(), spellings, 1, cutoff)
+    return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
