@@ -121,6 +121,16 @@ class TimelineReplayBuffer(ReplayBuffer):
         self.n_pending += self.n_envs
         self.follow_timeline()
 
+    def bytes_when_full(self, obs: Any, next_obs: Any) -> int:
+        """The memory that the buffer will take, if its steps are like this one of all environments."""
+        if not self.timeline.is_dict:
+            obs, next_obs = {"": obs}, {"": next_obs}
+        frames = sum(
+            store.bytes_per_step(store.cut(obs[key][0]), store.cut(next_obs[key][0]))
+            for key, store in self.timeline.stores.items()
+        )
+        return self.timeline.capacity * (frames + 64)
+
     def follow_timeline(self) -> None:
         self.pos, self.full = self.timeline.cursor // self.n_envs, self.timeline.size == self.timeline.capacity
 

@@ -29,7 +29,6 @@ _ZOO_KEYS = (
 )
 _SET_BY_THE_STUDY = {"env", "seed", "device", "verbose", "tensorboard_log", "_init_setup_model"}
 _SMALL_BUFFER = 1024
-_BYTES_BESIDE_FRAMES = 64  # action, reward, flags and priorities, rounded up
 
 
 def setting_names(algo: str) -> set[str]:
@@ -80,10 +79,4 @@ def _buffer_bytes(model: Any) -> int:
         return reserved_bytes(buffer) if buffer else 0
     before = model.env.reset()
     after = model.env.step(np.full(model.n_envs, model.action_space.start))[0]
-    if not isinstance(before, dict):
-        before, after = {"": before}, {"": after}
-    frames = sum(
-        store.bytes_per_step(store.cut(before[key][0]), store.cut(after[key][0]))
-        for key, store in buffer.timeline.stores.items()
-    )
-    return buffer.timeline.capacity * (frames + _BYTES_BESIDE_FRAMES)
+    return buffer.bytes_when_full(before, after)
