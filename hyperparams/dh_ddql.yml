@@ -1,103 +1,29 @@
-# RL Zoo settings for DHDDQL. What a block leaves out takes the agent's default (docs/agents.md).
+# RL Zoo settings for DHDDQL. A block here changes the block of that name in the shipped file that this one
+# extends, and null leaves a setting to the agent. A copy of this file works anywhere, after -conf.
 
-# The agent's own defaults. The policy follows from the kind of observation.
-default:
-  n_timesteps: 100_000
+# Acrobot and MountainCar were tuned for double_dqn, dh_ddql and dn_ddql together.
+extends: double_dqn
 
-# The agent's defaults, with 5-step returns and a rate that falls to 0. Untuned.
-CartPole-v1:
-  n_timesteps: 50_000
-  policy: MlpPolicy
-  learning_rate: lin_2e-3
-  n_steps: 5
-
-# Tuned, and shared by double_dqn, dh_ddql and dn_ddql.
-Acrobot-v1:
-  n_timesteps: 100_000
-  policy: MlpPolicy
-  policy_kwargs: {net_arch: [128, 128]}
-  n_envs: 8
-  train_freq: 2 # steps of all 8 environments
-  gradient_steps: 4
-  learning_rate: lin_3e-3
-  loss: huber
-  batch_size: 128
-  buffer_size: 20_000
-  gamma: 0.98
-  n_steps: 3
-  exploration_fraction: 0.1
-  exploration_final_eps: 0.1
-
-# Tuned, and shared by dh_ddql and dn_ddql. Needs the box2d extra.
+# Tuned, and shared by dh_ddql and dn_ddql.
 LunarLander-v3:
-  n_timesteps: 100_000
-  policy: MlpPolicy
-  policy_kwargs: {net_arch: [128, 128]}
-  n_envs: 8
-  train_freq: 2 # steps of all 8 environments
-  gradient_steps: 4
-  learning_rate: lin_2.5e-3
-  loss: huber
-  batch_size: 128
-  buffer_size: 25_000
-  gamma: 0.995
   n_steps: 5
   target_update_interval: 400
   exploration_fraction: 0.7 # with less, many seeds learn to hover
 
-# Tuned, and shared by double_dqn, dh_ddql and dn_ddql.
-MountainCar-v0:
-  n_timesteps: 120_000
-  policy: MlpPolicy
-  normalize: {norm_obs: true, norm_reward: false} # the model needs the run's vecnormalize.pkl
-  train_freq: 200
-  gradient_steps: 50
-  learning_rate: lin_4e-3
-  buffer_size: 20_000
-  n_steps: 15 # with 3, many seeds never find the goal
-  target_update_interval: 600
-  exploration_fraction: 0.02
-  exploration_final_eps: 0.02
-
-# Every MinAtar game; needs the minatar extra. Young and Tian's DQN, but with Adam and an update per 4 steps.
-minatar:
-  n_timesteps: 1_000_000
-  policy: CnnPolicy
-  env_kwargs:
-    max_episode_steps: 10_000 # the games have no limit, and a greedy evaluation might never end
-  learning_rate: 2.5e-4
-  batch_size: 32
-  buffer_size: 100_000
-  learning_starts: 5_000
-  target_update_interval: 1_000
-  train_freq: 4
-  exploration_fraction: 0.1
-  exploration_final_eps: 0.1
-
-# Every Atari game, under v4 and v5 ids. Values: starting values for DDQL, unconfirmed against its paper.
+# Starting values for DDQL, unconfirmed against its paper.
 atari:
-  n_timesteps: 50_000_000
-  policy: CnnPolicy
   env_kwargs:
-    frameskip: 1 # the wrapper skips
-    repeat_action_probability: null # sticky actions: the id's own, 0 for v4 and 0.25 for v5
     full_action_space: true
-    max_num_frames_per_episode: 108_000
   env_wrapper:
     - sb3_double.atari.AtariWrapper:
         frame_skip: 4
         noop_max: 30
         terminal_on_life_loss: false
         clip_reward: true
-  frame_stack: 4
-  buffer_size: 1_000_000
-  batch_size: 32
-  learning_starts: 50_000
   train_freq: 8
   target_update_interval: 60_000
   optimizer: adam
   learning_rate: 6.25e-5
   optimizer_kwargs: {eps: 1.5e-4}
-  exploration_fraction: 0.02 # a million steps
-  exploration_final_eps: 0.1
+  loss: null
   evaluation_eps: 0.001

@@ -1,4 +1,5 @@
 # RL Zoo settings for DoubleDQN. What a block leaves out takes the agent's default (docs/agents.md).
+# The other agents' files extend this one. A copy of it works anywhere, after -conf.
 
 # The agent's own defaults. The policy follows from the kind of observation.
 default:

@@ -1,102 +1,31 @@
-# RL Zoo settings for Rainbow. What a block leaves out takes the agent's default (docs/agents.md).
+# RL Zoo settings for Rainbow. A block here changes the block of that name in the shipped file that this one
+# extends, and null leaves a setting to the agent. A copy of this file works anywhere, after -conf.
 
-# The agent's own defaults. The policy follows from the kind of observation.
-default:
-  n_timesteps: 100_000
+# Not tuned for this agent. Noisy layers take the place of ε.
+extends: c51
 
-# The agent's defaults, with 3-step returns and a rate that falls to 0. Untuned. The atoms span the task's returns.
 CartPole-v1:
-  n_timesteps: 50_000
-  policy: MlpPolicy
-  learning_rate: lin_2e-3
   n_steps: 3
-  v_min: 0
-  v_max: 100
 
-# double_dqn's tuned settings. Not tuned for this agent. The atoms span the returns.
 Acrobot-v1:
-  n_timesteps: 100_000
-  policy: MlpPolicy
-  policy_kwargs: {net_arch: [128, 128]}
-  n_envs: 8
-  train_freq: 2 # steps of all 8 environments
-  gradient_steps: 4
-  learning_rate: lin_3e-3
-  batch_size: 128
-  buffer_size: 20_000
-  gamma: 0.98
-  n_steps: 3
-  v_min: -50
-  v_max: 0
+  <<: &no_epsilon {exploration_fraction: null, exploration_final_eps: null}
 
-# double_dqn's tuned settings. Not tuned for this agent. Needs the box2d extra. The atoms span the returns.
 LunarLander-v3:
-  n_timesteps: 100_000
-  policy: MlpPolicy
-  policy_kwargs: {net_arch: [128, 128]}
-  n_envs: 8
-  train_freq: 2 # steps of all 8 environments
-  gradient_steps: 4
-  learning_rate: lin_2.5e-3
-  batch_size: 128
-  buffer_size: 25_000
-  gamma: 0.995
-  n_steps: 3
-  v_min: -250
-  v_max: 250
+  <<: *no_epsilon
 
-# double_dqn's tuned settings, but with less noise and wider atoms. Some seeds still miss the goal (docs/results.md).
+# Less noise and wider atoms. Some seeds still miss the goal (docs/results.md).
 MountainCar-v0:
-  n_timesteps: 120_000
-  policy: MlpPolicy
-  normalize: {norm_obs: true, norm_reward: false} # the model needs the run's vecnormalize.pkl
-  train_freq: 200
-  gradient_steps: 50
-  learning_rate: lin_4e-3
-  buffer_size: 20_000
-  n_steps: 15 # with 3, many seeds never find the goal
-  target_update_interval: 600
-  v_min: -100
+  <<: *no_epsilon
   v_max: 100 # so that values start near 0, above every return
   noisy_sigma: 0.02
 
-# Every MinAtar game; needs the minatar extra. Young and Tian's DQN, but with Adam and an update per 4 steps.
 minatar:
-  n_timesteps: 1_000_000
-  policy: CnnPolicy
-  env_kwargs:
-    max_episode_steps: 10_000 # the games have no limit, and a greedy evaluation might never end
-  learning_rate: 2.5e-4
-  batch_size: 32
-  buffer_size: 100_000
-  learning_starts: 5_000
-  target_update_interval: 1_000
-  train_freq: 4
+  <<: *no_epsilon
 
-# Every Atari game, under v4 and v5 ids. Values: Hessel et al. 2018.
+# Values: Hessel et al. 2018.
 atari:
-  n_timesteps: 50_000_000
-  policy: CnnPolicy
-  env_kwargs:
-    frameskip: 1 # the wrapper skips
-    repeat_action_probability: null # sticky actions: the id's own, 0 for v4 and 0.25 for v5
-    full_action_space: false
-    max_num_frames_per_episode: 108_000
-  env_wrapper:
-    - sb3_double.atari.AtariWrapper:
-        frame_skip: 4
-        noop_max: 30
-        terminal_on_life_loss: true
-        clip_reward: true
-  frame_stack: 4
-  buffer_size: 1_000_000
-  batch_size: 32
+  <<: *no_epsilon
   learning_starts: 20_000
-  train_freq: 4
   target_update_interval: 8_000
-  optimizer: adam
   learning_rate: 6.25e-5
   optimizer_kwargs: {eps: 1.5e-4}
-  evaluation_eps: 0.001
-  v_min: -10
-  v_max: 10

@@ -6,8 +6,8 @@ from pathlib import Path
 import yaml
 
 from sb3_double.study.cli import main
-from sb3_double.study.folder import write_cells
-from sb3_double.study.runs import Cell, Record
+from sb3_double.study.plan.folder import write_cells
+from sb3_double.study.plan.runs import Cell, Record
 
 OUTSIDE = Path(__file__).parent / "outside"
 SMALL = {

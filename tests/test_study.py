@@ -11,14 +11,15 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.monitor import load_results
 
 from sb3_double import DoubleDQN
-from sb3_double.study import launcher
-from sb3_double.study.evaluation import evaluate
-from sb3_double.study.folder import claimed
-from sb3_double.study.manager import Imports, RunManager
+from sb3_double.study.launch import launcher
+from sb3_double.study.launch.slurm import ResumableJob
 from sb3_double.study.plan import make_plan, read_plan
-from sb3_double.study.preflight import check_cells
-from sb3_double.study.slurm import ResumableJob
-from sb3_double.study.training import Machine, Training
+from sb3_double.study.plan.folder import claimed
+from sb3_double.study.plan.imports import Imports
+from sb3_double.study.run.builder import RunBuilder
+from sb3_double.study.run.evaluation import evaluate
+from sb3_double.study.run.preflight import check_cells
+from sb3_double.study.run.training import Machine, Training
 
 
 @pytest.fixture(autouse=True)
@@ -97,11 +98,11 @@ def test_an_atari_score_is_that_of_a_whole_game(tmp_path):
     content = {"algos": "dqn", "envs": "ALE/SpaceInvaders-v5", "seeds": 1, "evaluation": protocol}
     (cell,) = make_plan(content | {"hyperparams": {"buffer_size": 10}}, tmp_path).cells
     assert cell.settings["env_kwargs"]["frameskip"] == 1
-    manager = RunManager(cell.runs(tmp_path)[0], "cpu", [])
-    model, games = manager.build_model(), []
-    wrap = manager.env_wrapper
-    manager.env_wrapper = lambda env: games.append(env) or wrap(env)
-    (score,) = evaluate(model, manager, 0, 1)["scores"]
+    builder = RunBuilder(cell.runs(tmp_path)[0], "cpu", [])
+    model, games = builder.build_model(), []
+    wrap = builder.env_wrapper
+    builder.env_wrapper = lambda env: games.append(env) or wrap(env)
+    (score,) = evaluate(model, builder, 0, 1)["scores"]
     # SB3's Monitor lies beneath the lost lives and the clipping.
     assert games[0].get_wrapper_attr("get_episode_rewards")() == [score]
 

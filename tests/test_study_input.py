@@ -3,7 +3,7 @@ from small_studies import OUTSIDE, error_line, study
 
 from sb3_double.study.cli import main
 from sb3_double.study.plan import make_plan, read_plan
-from sb3_double.study.yaml_input import parse_yaml
+from sb3_double.zoo.yaml_input import parse_yaml
 
 PLAIN = "algos: [dqn]\nenvs: [CartPole-v1]\nseeds: 10\nn_timesteps: 100000\nhyperparams:\n  buffer_size: 100000\n"
 
@@ -34,18 +34,19 @@ def test_a_file_reads_the_same_however_it_is_typed(tmp_path, content):
 
 def test_numbers_and_text():
     assert parse_yaml("[1e-3, '1e5', 1:30, 0x10, lin_1e-3, 1.0]", "") == [0.001, "1e5", "1:30", 16, "lin_1e-3", 1.0]
+    assert parse_yaml("[yes, No, on, 'yes', y, 064]", "") == [True, False, True, "yes", "y", 64]
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"algos": "dn_dqql"}, "Unknown agent 'dn_dqql'. The nearest is 'dn_ddql'."),
-        ({"envs": "cartpole-v1"}, "The nearest is 'CartPole-v1'."),
-        ({"seed": 3}, "Unknown key 'seed'. The nearest is 'seeds'."),
-        ({"hyperparams": {"gama": 0.9}}, "The nearest is 'gamma'."),
-        ({"algos": "dqn", "hyperparams": {"gama": 0.9}}, "The nearest is 'gamma'."),
-        ({"evaluation": {"epsilom": 0}}, "The nearest is 'epsilon'."),
-        ({"evaluation": {"epsilon": 5}}, "epsilon must be a number from 0 to 1"),
+        ({"algos": "dn_dqql"}, "Unknown agent 'dn_dqql'. Did you mean 'dn_ddql'?"),
+        ({"envs": "cartpole-v1"}, "Did you mean 'CartPole-v1'?"),
+        ({"seed": 3}, "Unknown key 'seed'. Did you mean 'seeds'?"),
+        ({"hyperparams": {"gama": 0.9}}, "Did you mean 'gamma'?"),
+        ({"algos": "dqn", "hyperparams": {"gama": 0.9}}, "Did you mean 'gamma'?"),
+        ({"evaluation": {"epsilom": 0}}, "Did you mean 'epsilon'?"),
+        ({"evaluation": {"epsilon": 5}}, "epsilon must be less than or equal to 1"),
         ({"hyperparams": {"gamma": 1.5}}, "gamma must be a number from 0 to 1"),
         ({"hyperparams": {"evaluation_eps": 0.1}}, "has no effect"),
         ({"env_kwargs": {"lenght": 3}}, "lenght"),
@@ -57,7 +58,7 @@ def test_numbers_and_text():
         ({"algos": ["c51", "c51"]}, "'c51' is in algos twice"),
         ({"algos": [{"mine": {"algo": "c51"}}]}, "Write 'mine' in algos as"),
         ({"algos": [{"name": name, "algo": "c51"} for name in ("a b", "A/b")]}, "the same folder"),
-        ({"seeds": 0}, "seeds must be a whole number"),
+        ({"seeds": 0}, "seeds must be"),
         ({"seeds": [1, 1]}, "The seed 1 is listed twice"),
         ({"seeds": 10**9}, "1,000,000,000 runs, and the limit is 100,000"),
         ({"n_timesteps": "100,000"}, "n_timesteps must be a whole number"),
@@ -74,7 +75,7 @@ def test_a_mistake_is_one_line_before_any_run(tmp_path, capsys, changes, message
     [
         (b"", "'algos' is missing"),
         (b"- dqn", "`key: value` lines"),
-        (PLAIN.encode() + b"seeds: 3", "line 7: the key 'seeds' is given twice"),
+        (PLAIN.encode() + b"seeds: 3", 'line 7: found duplicate key "seeds"'),
         (b"algos: [dqn\nenvs: x", "line 2"),
         ("# café".encode("latin-1"), "not UTF-8"),
         (b"#" * 1_000_001, "limit of 1,000,000 bytes"),

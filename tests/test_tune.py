@@ -10,8 +10,8 @@ from small_studies import OUTSIDE, error_line, record, study, trouble
 from sb3_double import DoubleDQN
 from sb3_double.study.cli import main
 from sb3_double.study.plan import make_plan
-from sb3_double.study.search_space import SearchSpace, read_range, scratch_trial
-from sb3_double.study.trials import STUDY_NAME, open_storage
+from sb3_double.study.tune.space import SearchSpace, read_range, scratch_trial
+from sb3_double.study.tune.trials import STUDY_NAME, open_storage
 
 SMALL = "--algo double_dqn --env Corridor-v0 --gym-packages corridor_task -n 100 --seeds 2 --confirm 1"
 QUICK = "--confirm-seeds 1 --evaluation episodes=1 final_episodes=1 --set learning_starts=80"
@@ -92,12 +92,12 @@ def test_a_bug_fails_a_divergence_is_pruned_and_a_kill_loses_no_trial(tmp_path, 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--set", "gama=0.9"], "The nearest is 'gamma'."),
+        (["--set", "gama=0.9"], "Did you mean 'gamma'?"),
         (["--set", "gamma"], "needs KEY=VALUE"),
         (["--search", "gamma=0.9"], "needs LOW..HIGH"),
         (["--search", "gamma=0.9..1.5"], "gamma must be a number from 0 to 1"),
         (["--search", "gamma=[0.9]", "--set", "gamma=0.9"], "both --set and --search"),
-        (["--trials", "0"], "--trials must be a whole number"),
+        (["--trials", "0"], "--trials must be"),
     ],
 )
 def test_a_mistake_is_one_line_before_any_trial(tmp_path, capsys, options, message):

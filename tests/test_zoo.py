@@ -1,8 +1,12 @@
 """The agents under RL Zoo's own commands."""
 
+import inspect
+import runpy
+import shutil
 import subprocess
 import sys
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 import optuna
@@ -16,9 +20,12 @@ from tasks import assert_same_weights
 
 from sb3_double import DNDDQL, DoubleDQN
 from sb3_double.presets import AGENTS
-from sb3_double.zoo.manager import HYPERPARAMS
+from sb3_double.study.run.builder import RunBuilder
+from sb3_double.zoo.blocks import HYPERPARAMS, read_blocks
+from sb3_double.zoo.manager import Manager
 from sb3_double.zoo.search import sample
 
+HOOK = str(Path(__file__).parents[1] / "startup/_sb3_double_hook.py")
 SHORT = "-n 300 --seed 0 --eval-freq -1 --verbose 0 --hyperparams learning_starts:100"
 
 
@@ -138,7 +145,7 @@ def test_a_checkpoint_finishes_its_run(zoo, tmp_path):
 
 @pytest.mark.parametrize("algo", AGENTS)
 def test_a_search_space_gives_arguments_of_the_agent(algo):
-    parameters = sample(optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask(), AGENTS[algo])
+    parameters = sample(AGENTS[algo], optuna.create_study(sampler=optuna.samplers.RandomSampler(0)).ask(), 0, 1, {})
     model = AGENTS[algo]("MlpPolicy", "CartPole-v1", **parameters)
     assert (model.gamma, model.n_steps) == (parameters["gamma"], parameters["n_steps"])
 
@@ -189,3 +196,71 @@ def test_a_file_as_people_type_it(tmp_path, encoding):
 
 def test_every_agent_has_a_file():
     assert {path.stem for path in HYPERPARAMS.glob("*.yml")} == set(AGENTS)
+    assert set(runpy.run_path(HOOK)["AGENTS"]) == set(AGENTS)
+
+
+def test_a_conf_is_read_like_a_study_file(tmp_path):
+    (tmp_path / "c.yml").write_text("default: {policy: MlpPolicy, batch_size: 064, env_kwargs: {a: 1e-2, b: yes}}")
+    block = manager(tmp_path, "c51", "CartPole-v1", config=str(tmp_path / "c.yml")).block()
+    assert (block["batch_size"], block["env_kwargs"]) == (64, {"a": 0.01, "b": True})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("default: {}\nCartpole-v1: {}", "'Cartpole-v1', which is no registered task. Did you mean 'CartPole-v1'"),
+        ("extends: c51\nCartPole: {}", "'CartPole', which is no registered task"),
+        ("extends: c51\ndefaults: {}", "'defaults', which is no registered task"),
+        ("CartPole-v1:\ngamma: 0.5", "must consist of indented"),
+        ("CartPole-v0: {}", "no block named CartPole-v1 or default"),
+        ("extends: rainbo", "Did you mean 'rainbow'"),
+        ("default: {gamma: 1, gamma: 0}", "line 1: found duplicate key"),
+        ("", "must consist of blocks"),
+    ],
+)
+def test_a_mistake_in_a_conf_is_named(tmp_path, text, message):
+    (tmp_path / "c.yml").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        manager(tmp_path, "c51", "CartPole-v1", config=str(tmp_path / "c.yml")).block()
+
+
+@pytest.mark.parametrize("algo", AGENTS)
+def test_one_file_can_be_copied_and_edited(tmp_path, algo):
+    copy = shutil.copy(HYPERPARAMS / f"{algo}.yml", tmp_path / "mine.yml")
+    assert read_blocks(str(copy)) == read_blocks(str(HYPERPARAMS / f"{algo}.yml"))
+    copy.write_text(f"extends: {algo}\natari: {{gamma: 0.5, batch_size: null, env_kwargs: {{mode: 1}}}}")
+    expected = read_blocks(str(HYPERPARAMS / f"{algo}.yml"))
+    del expected["atari"]["batch_size"]
+    expected["atari"]["gamma"], expected["atari"]["env_kwargs"]["mode"] = 0.5, 1
+    assert read_blocks(str(copy)) == expected
+
+
+def test_a_fault_of_ours_costs_only_our_agents(tmp_path):
+    code = f"""
+import runpy, sys, pytest
+from argparse import Namespace
+sys.meta_path[:] = [finder for finder in sys.meta_path if type(finder).__name__ != "_ZooFinder"]
+runpy.run_path({HOOK!r})["install"]()
+sys.meta_path.insert(1, type("LegacyFinder", (), {{"find_module": lambda *args: None}})())
+sys.modules["sb3_double.presets"] = None
+from rl_zoo3 import ALGOS
+from rl_zoo3.exp_manager import ExperimentManager
+ExperimentManager(Namespace(), "dqn", "CartPole-v1", "logs").setup_experiment()
+for ask in (lambda: ExperimentManager(Namespace(), "c51", "CartPole-v1", "logs"), lambda: ALGOS["c51"].load("x")):
+    with pytest.raises(ImportError, match="sb3_double.presets"):
+        ask()
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("read_hyperparameters", "create_log_folder", "setup_experiment", "learn", "objective"),
+        *("_load_pretrained_agent", "_create_sampler", "hyperparameters_optimization"),
+    ],
+)
+def test_the_zoo_still_has_the_methods_that_we_override(name):
+    overrides = [vars(ours)[name] for ours in (Manager, RunBuilder) if name in vars(ours)]
+    (arguments,) = {tuple(inspect.signature(method).parameters) for method in overrides}
+    assert tuple(inspect.signature(getattr(ExperimentManager, name)).parameters) == arguments

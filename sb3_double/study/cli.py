@@ -4,13 +4,13 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import torch as th
 
 from sb3_double.study.errors import StudyError, read_whole
-from sb3_double.study.yaml_input import parse_yaml
-
-if TYPE_CHECKING:
-    from sb3_double.study.launcher import Launcher
+from sb3_double.study.launch.launcher import Launcher
+from sb3_double.zoo.yaml_input import UnreadableError, parse_yaml
 
 # Each command imports its own modules, which take seconds.
 
@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(argv)
         return 0 if args.command(args) else 1
-    except (StudyError, OSError) as error:
+    except (StudyError, UnreadableError, OSError) as error:
         print(f"sb3-double: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _study(args: argparse.Namespace) -> bool:
-    from sb3_double.study.grid import list_runs, run_study
+    from sb3_double.study.launch.comparison import list_runs, run_study
     from sb3_double.study.plan import read_plan
 
     launcher, plan = _launcher(args), read_plan(args.file)
@@ -47,9 +47,9 @@ def _report(args: argparse.Namespace) -> bool:
 
 
 def _tune(args: argparse.Namespace) -> bool:
-    from sb3_double.study.plan import slug
-    from sb3_double.study.search_space import read_range
-    from sb3_double.study.tune import Search, tune
+    from sb3_double.study.plan.study_file import slug
+    from sb3_double.study.tune.search import Search, tune
+    from sb3_double.study.tune.space import read_range
 
     study = {
         "algos": args.algo,
@@ -66,11 +66,7 @@ def _tune(args: argparse.Namespace) -> bool:
     return tune(Search(study, _values("--set", args.set), ranges, *counts), out.absolute(), _launcher(args))
 
 
-def _launcher(args: argparse.Namespace) -> "Launcher":
-    import torch as th
-
-    from sb3_double.study.launcher import Launcher
-
+def _launcher(args: argparse.Namespace) -> Launcher:
     try:
         th.device("cpu" if args.device == "auto" else args.device)
     except RuntimeError as error:

@@ -1,5 +1,6 @@
 """Makes the agents available in RL Zoo. Importing `rl_zoo3` calls `register` by itself."""
 
+import functools
 from importlib.util import find_spec
 from typing import Any
 
@@ -7,7 +8,7 @@ import gymnasium as gym
 
 import sb3_double.envs  # noqa: F401  (registers the tasks with exact answers)
 from sb3_double.presets import AGENTS
-from sb3_double.zoo.search import sampler_for
+from sb3_double.zoo.search import sample
 
 _MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
 
@@ -21,7 +22,7 @@ def register() -> None:
 
     for name, agent in AGENTS.items():
         ALGOS[name] = agent
-        HYPERPARAMS_SAMPLER[name] = sampler_for(agent)
+        HYPERPARAMS_SAMPLER[name] = functools.partial(sample, agent)
         HYPERPARAMS_CONVERTER[name] = lambda sampled_params: sampled_params  # already the agent's arguments
     ExperimentManager.__new__ = _manager_for  # type: ignore[method-assign]
     register_minatar()
@@ -31,9 +32,11 @@ def _manager_for(cls: type, args: object = None, algo: str | None = None, *rest:
     """Our agents get our subclass. The Zoo's own algorithms, and other people's subclasses, run untouched."""
     from rl_zoo3.exp_manager import ExperimentManager
 
+    if cls is not ExperimentManager or algo not in AGENTS:
+        return object.__new__(cls)
     from sb3_double.zoo.manager import Manager
 
-    return object.__new__(Manager if cls is ExperimentManager and algo in AGENTS else cls)
+    return object.__new__(Manager)
 
 
 def register_minatar() -> None:

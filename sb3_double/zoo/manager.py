@@ -1,10 +1,12 @@
 """The Zoo's `ExperimentManager` for our agents: it finds our files, and mends the Zoo's faults on their way."""
 
+import functools
 import os
 import shutil
 from collections import OrderedDict
 from pathlib import Path
 from pprint import pprint
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -18,16 +20,12 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.agent.return_range import ReturnRangeError
 from sb3_double.saving.archive import reading
 from sb3_double.settings.values import read_values
-from sb3_double.validation import whole
-
-_PACKAGE = Path(__file__).parents[1]
-# The files are inside the package in a wheel, and beside it in a checkout.
-HYPERPARAMS = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent / "hyperparams"
+from sb3_double.validation import Real, read, whole
+from sb3_double.zoo.blocks import HYPERPARAMS, find_block, overridden
 
 _ATARI_SETTINGS = ("frameskip", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
 
@@ -39,47 +37,35 @@ class Manager(ExperimentManager):
         self._has_step_count, self._has_config = self.n_timesteps > 0, bool(kwargs.get("config"))
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        hyperparams = self.block()
+        print(f"Hyperparameters from {self.config} (a search overrides those that it tunes):")
+        pprint(hyperparams)
+        return hyperparams, OrderedDict(sorted(hyperparams.items()))
+
+    def block(self) -> dict[str, Any]:
+        """The file's settings for this task, with the command line's changes."""
         earlier = Path(self.trained_agent).parent / self.env_name / "config.yml"
         if self.continue_training and not self._has_config and earlier.is_file():
-            print(f"Going on with the hyperparameters in: {earlier}")
+            self.config = str(earlier)
             hyperparams = dict(yaml.load(earlier.read_bytes(), yaml.UnsafeLoader))  # the Zoo writes Python's tags
-        elif not self.config.endswith((".yml", ".yaml")):
-            hyperparams = self._block_from_python()
         else:
-            print(f"Loading hyperparameters from: {self.config}")
-            hyperparams = self._block(yaml.safe_load(Path(self.config).read_bytes()))
+            env_id = self.env_name.gym_id
+            family = ["minatar", "default"] if "minatar" in self.entry_point(env_id) else ["default"]
+            hyperparams = find_block(self.config, [env_id, *(["atari"] if self._is_atari else family)])
         if self.storage and self.study_name and self.trial_id is not None:
-            hyperparams = _overridden(hyperparams, self.load_trial(self.storage, self.study_name, self.trial_id))
-        hyperparams = _overridden(hyperparams, self.custom_hyperparams or {})
+            hyperparams = overridden(hyperparams, self.load_trial(self.storage, self.study_name, self.trial_id))
+        hyperparams = overridden(hyperparams, self.custom_hyperparams or {})
         self._settle_env_kwargs(hyperparams)
         for name in hyperparams.keys() & {"n_timesteps", "n_envs", "frame_stack"}:
             hyperparams[name] = whole(name, hyperparams[name], 1)
         if isinstance(rate := hyperparams.get("learning_rate"), str) and not rate.startswith("lin_"):
-            hyperparams |= read_values({"learning_rate": rate})  # YAML reads 1e-3 as text
-        saved = OrderedDict(sorted(hyperparams.items()))
-        print("Hyperparameters (a search overrides those that it tunes):")
-        pprint(dict(saved))
-        return hyperparams, saved
-
-    def _block_from_python(self) -> dict[str, Any]:
-        env_kwargs, self.env_kwargs = self.env_kwargs, {}  # the Zoo would let these replace the block's
-        hyperparams, _ = super().read_hyperparameters()
-        self.env_kwargs = env_kwargs
+            hyperparams["learning_rate"] = read("learning_rate", rate, Real)  # the Zoo takes any text for a schedule
+        if "policy" not in hyperparams:
+            hyperparams["policy"] = self._policy_for_observations(hyperparams.get("env_kwargs") or {})
         return hyperparams
 
-    def _block(self, blocks: dict[str, Any]) -> dict[str, Any]:
-        env_id = self.env_name.gym_id
-        family = "atari" if self._is_atari else "minatar" if "minatar" in self.entry_point(env_id) else "default"
-        for name in (env_id, family, *(() if self._is_atari else ("default",))):
-            if name in (blocks or {}):
-                block = dict(blocks[name])
-                if "policy" not in block:
-                    block["policy"] = self._policy_for_observations(block.get("env_kwargs") or {})
-                return block
-        raise ValueError(f"{self.config} has no block for {env_id}, and none named {family!r}.")
-
     def _policy_for_observations(self, env_kwargs: dict[str, Any]) -> str:
-        with gym.make(self.env_name.gym_id, **env_kwargs | self.env_kwargs) as env:
+        with gym.make(self.env_name.gym_id, **env_kwargs) as env:
             space = env.observation_space
         if isinstance(space, gym.spaces.Dict):
             return "MultiInputPolicy"
@@ -88,6 +74,9 @@ class Manager(ExperimentManager):
     def _settle_env_kwargs(self, hyperparams: dict[str, Any]) -> None:
         """The command line adds to the file's, and training, evaluation and `enjoy` all get the result."""
         env_kwargs = (hyperparams.get("env_kwargs") or {}) | self.env_kwargs
+        if "stable_baselines3.common.atari_wrappers.AtariWrapper" in str(hyperparams.get("env_wrapper")):
+            # It skips frames itself. On top of a v5 id's own skipping, a step would be 16 frames.
+            env_kwargs["frameskip"] = self.env_kwargs.get("frameskip", 1)
         if self._is_atari:
             registered = gym.spec(self.env_name.gym_id).kwargs
             env_kwargs |= {name: registered[name] for name in _ATARI_SETTINGS if env_kwargs.get(name) is None}
@@ -152,10 +141,9 @@ class Manager(ExperimentManager):
         return model
 
     def learn(self, model: BaseAlgorithm) -> None:
-        if self.continue_training:
-            super().learn(_Continuing(model))  # type: ignore[arg-type]
-        else:
-            super().learn(model)
+        # The Zoo calls `learn` with no way to keep the step count, which would restart ε and the warm-up.
+        learn = functools.partial(model.learn, reset_num_timesteps=not self.continue_training)
+        super().learn(SimpleNamespace(env=model.env, learn=learn))  # type: ignore[arg-type]
 
     def objective(self, trial: optuna.Trial) -> float:
         """Only settings that diverge or overflow are pruned. The Zoo would hide any other error as a pruning too."""
@@ -184,20 +172,3 @@ class Manager(ExperimentManager):
             with FileLock(self.storage.removeprefix("sqlite:///").partition("?")[0] + os.extsep + "lock"):
                 optuna.storages.RDBStorage(self.storage)
         super().hyperparameters_optimization()
-
-
-class _Continuing:
-    """The Zoo calls `learn` with no way to keep the step count, which restarts ε and the warm-up."""
-
-    def __init__(self, model: Any) -> None:
-        self._model: ComposedDQN = model
-        self.env = model.env
-
-    def learn(self, total_timesteps: int, **kwargs: Any) -> None:
-        self._model.learn(total_timesteps, reset_num_timesteps=False, **kwargs)
-
-
-def _overridden(block: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
-    horizons = {"exploration_steps", "exploration_fraction"}
-    replaced = horizons if overrides.keys() & horizons else set()
-    return {name: value for name, value in block.items() if name not in replaced} | overrides

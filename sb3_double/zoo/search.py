@@ -4,7 +4,6 @@ Each parameter is an argument of the agent under its own name, and a number, so 
 can go straight into a YAML block or after `--hyperparams`. Ranges are wide enough for small tasks and for Atari.
 """
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from sb3_double.agent.algorithm import ComposedDQN
@@ -13,7 +12,10 @@ if TYPE_CHECKING:
     from optuna import Trial
 
 
-def sample(trial: "Trial", agent: type[ComposedDQN], n_envs: int = 1, can_use_windows: bool = True) -> dict[str, Any]:
+def sample(
+    agent: type[ComposedDQN], trial: "Trial", n_actions: int, n_envs: int, additional_args: dict[str, Any]
+) -> dict[str, Any]:
+    """After the agent come the arguments of the Zoo's own samplers."""
     trial.suggest_float("learning_rate", 3e-5, 5e-3, log=True)
     trial.suggest_categorical("batch_size", [32, 64, 128])
     trial.suggest_categorical("gamma", [0.95, 0.98, 0.99, 0.995])
@@ -21,7 +23,7 @@ def sample(trial: "Trial", agent: type[ComposedDQN], n_envs: int = 1, can_use_wi
     # One update per `train_freq` steps. A block's own number belongs to its own `train_freq`.
     trial.suggest_categorical("gradient_steps", [n_envs])
     trial.suggest_int("target_update_interval", 50, 20_000, log=True)
-    if can_use_windows:
+    if not additional_args.get("using_her_replay_buffer"):
         trial.suggest_categorical("n_steps", [1, 3, 5])
     if agent.preset.get("noisy"):
         trial.suggest_float("noisy_sigma", 0.05, 0.8, log=True)
@@ -31,10 +33,3 @@ def sample(trial: "Trial", agent: type[ComposedDQN], n_envs: int = 1, can_use_wi
     if agent.preset.get("prioritized"):
         trial.suggest_float("priority_alpha", 0.3, 0.8)
     return dict(trial.params)
-
-
-def sampler_for(agent: type[ComposedDQN]) -> Callable[..., dict[str, Any]]:
-    def zoo_sampler(trial: "Trial", n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
-        return sample(trial, agent, n_envs, can_use_windows=not additional_args.get("using_her_replay_buffer"))
-
-    return zoo_sampler

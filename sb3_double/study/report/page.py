@@ -11,13 +11,13 @@ import matplotlib
 
 from sb3_double.saving.atomic import replacing
 from sb3_double.study.errors import StudyError
+from sb3_double.study.plan.runs import read_json, write_json
 from sb3_double.study.report import tables
 from sb3_double.study.report.analysis import Analysis
 from sb3_double.study.report.figures import STYLE, Drawing, Painter
 from sb3_double.study.report.results import read_results
 from sb3_double.study.report.scales import ATARI_SCORES, HUMAN, read_reference
 from sb3_double.study.report.statistics import N_RESAMPLES
-from sb3_double.study.runs import read_json, write_json
 
 _DPI = 150
 _LISTING = ".written.json"

@@ -13,8 +13,8 @@ import yaml
 
 from sb3_double.overestimation.callback import FILE_NAME as OVERESTIMATION_FILE
 from sb3_double.study.errors import StudyError, one_line
-from sb3_double.study.folder import MANIFEST, read_cells
-from sb3_double.study.runs import RECORD, Run
+from sb3_double.study.plan.folder import MANIFEST, read_cells
+from sb3_double.study.plan.runs import RECORD, Run
 
 _TASK_SETTINGS = ("env_kwargs", "env_wrapper", "vec_env_wrapper")
 _ZOO_ARGUMENTS = ("n_timesteps", "env_kwargs", "eval_env_kwargs", "trained_agent")

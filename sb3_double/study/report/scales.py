@@ -17,7 +17,7 @@ import numpy as np
 
 from sb3_double.study.errors import StudyError
 from sb3_double.study.report.results import Result
-from sb3_double.study.yaml_input import read_limited
+from sb3_double.zoo.yaml_input import read_limited
 
 gym.register_envs(ale_py)
 

@@ -3,6 +3,7 @@
 A stratum holds one task's scores, with the seeds on its last axis. Any axes before that are carried along.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -85,10 +86,8 @@ def difference_interval(first: np.ndarray, second: np.ndarray) -> Estimate:
     value = first.mean() - second.mean()
     if min(len(first), len(second)) < MIN_SEEDS:
         return Estimate(value, np.nan, np.nan)
-    # `ttest_ind` warns about a sample whose scores are all the same, as a solved task's are.
-    variances = np.array([scores.var(ddof=1) / len(scores) for scores in (first, second)])
-    if not variances.any():
+    if not (np.ptp(first) or np.ptp(second)):
         return Estimate(value, value, value)
-    freedom = variances.sum() ** 2 / (variances**2 / [len(first) - 1, len(second) - 1]).sum()
-    margin = stats.t.ppf(0.975, freedom) * np.sqrt(variances.sum())
-    return Estimate(value, value - margin, value + margin)
+    # SciPy warns about a sample whose scores are all the same, as a solved task's are.
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return Estimate(value, *stats.ttest_ind(first, second, equal_var=False).confidence_interval())

@@ -11,7 +11,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, Protocol
 
-_SLOW_IMPORTS = ["sb3_double.study.training", "torch._dynamo"]  # torch imports the latter for its first optimizer
+_SLOW_IMPORTS = ["sb3_double.study.run.training", "torch._dynamo"]  # torch imports the latter for its first optimizer
 
 
 class Work(Protocol):

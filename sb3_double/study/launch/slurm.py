@@ -15,8 +15,8 @@ import submitit
 from submitit.helpers import DelayedSubmission
 
 from sb3_double.study.errors import StudyError, one_line, read_whole, require_known
-from sb3_double.study.processes import Work, note_exit, start
-from sb3_double.study.runs import read_json, write_json
+from sb3_double.study.launch.processes import Work, note_exit, start
+from sb3_double.study.plan.runs import read_json, write_json
 
 _DEFAULTS: dict[str, Any] = {"job_name": "sb3-double", "time": 240, "signal_delay_s": 120, "stderr_to_stdout": True}
 _MAX_TIMEOUTS = 100

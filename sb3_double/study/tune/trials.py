@@ -14,9 +14,9 @@ from optuna.trial import TrialState
 
 from sb3_double.agent.return_range import ReturnRangeError
 from sb3_double.study.errors import one_line
-from sb3_double.study.runs import Record
-from sb3_double.study.search_space import SearchSpace
-from sb3_double.study.training import Machine, Training
+from sb3_double.study.plan.runs import Record
+from sb3_double.study.run.training import Machine, Training
+from sb3_double.study.tune.space import SearchSpace
 
 STORAGE = "optuna.log"
 STUDY_NAME = "tune"

@@ -19,9 +19,9 @@ from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.foreign import reserved_bytes
 from sb3_double.settings.values import NAMES
 from sb3_double.study.errors import StudyError, one_line, require_known
-from sb3_double.study.evaluation import Scorekeeper
-from sb3_double.study.manager import RunManager
-from sb3_double.study.runs import Cell, Run
+from sb3_double.study.plan.runs import Cell, Run
+from sb3_double.study.run.builder import RunBuilder
+from sb3_double.study.run.evaluation import Scorekeeper
 
 _ZOO_KEYS = (
     *("n_timesteps", "n_envs", "policy", "normalize", "frame_stack", "env_kwargs", "env_wrapper", "vec_env_wrapper"),
@@ -65,11 +65,11 @@ def _build(cell: Cell) -> int:
             raise StudyError(f"buffer_size must be a whole number from 1 up, not {size!r}.")
         scale, cell = size / _SMALL_BUFFER, replace(cell, settings=cell.settings | {"buffer_size": _SMALL_BUFFER})
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        manager = RunManager(Run(cell, 0, Path(folder)), "cpu", [])
-        model = manager.build_model()
+        builder = RunBuilder(Run(cell, 0, Path(folder)), "cpu", [])
+        model = builder.build_model()
         assert model.env is not None
         with contextlib.closing(model.env):
-            manager.create_evaluation_envs(1, lambda env: Scorekeeper(env, 1)).close()
+            builder.create_evaluation_envs(1, lambda env: Scorekeeper(env, 1)).close()
             return round(scale * _buffer_bytes(model))
 
 

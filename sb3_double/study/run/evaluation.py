@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.overestimation import measure_overestimation
 from sb3_double.overestimation.environment import evaluation_env, global_generators_kept
-from sb3_double.study.manager import RunManager
+from sb3_double.study.run.builder import RunBuilder
 
 _ENVS_AT_ONCE = 10
 
@@ -40,9 +40,9 @@ class Scorekeeper(gym.Wrapper):
         return obs, reward, terminated, truncated or self._steps >= self._max_steps, info
 
 
-def evaluate(model: Any, manager: RunManager, point: int, n_episodes: int) -> dict[str, Any]:
+def evaluate(model: Any, builder: RunBuilder, point: int, n_episodes: int) -> dict[str, Any]:
     """:param point: the number of this evaluation within its run"""
-    protocol = manager.run.cell.evaluation
+    protocol = builder.run.cell.evaluation
     is_dqn = isinstance(model, DQN | QRDQN)
 
     @contextlib.contextmanager
@@ -52,20 +52,20 @@ def evaluate(model: Any, manager: RunManager, point: int, n_episodes: int) -> di
             random.seed(seed)
             np.random.seed(seed)
             th.default_generator.manual_seed(seed)
-            envs = manager.create_evaluation_envs(
+            envs = builder.create_evaluation_envs(
                 min(count, _ENVS_AT_ONCE), lambda env: Scorekeeper(env, protocol["max_episode_steps"])
             )
             with contextlib.closing(envs):
                 yield envs
 
     # Training seeds lie below 2**31.
-    seed = 2**31 + int(np.random.default_rng([manager.run.seed, point]).integers(2**30))
+    seed = 2**31 + int(np.random.default_rng([builder.run.seed, point]).integers(2**30))
     scores: list[float] = []
     while (missing := n_episodes - len(scores)) > 0:
         first_seed = seed + len(scores)
         with environments(missing, first_seed) as fresh, evaluation_env(model, fresh, first_seed) as env:
             epsilon = protocol["epsilon"] if is_dqn else 0.0
-            scores += _play(model, env, epsilon, is_dqn or manager.deterministic_eval, first_seed)
+            scores += _play(model, env, epsilon, is_dqn or builder.deterministic_eval, first_seed)
     if not np.isfinite(scores).all():
         raise ValueError("The task paid a reward that is not finite during evaluation.")
     result: dict[str, Any] = {"scores": scores, "epsilon": protocol["epsilon"] if is_dqn else None}

@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from sb3_double.study.errors import StudyError
-from sb3_double.study.runs import Cell, read_json, write_json
+from sb3_double.study.plan.runs import Cell, read_json, write_json
 
 FORMAT = 1
 MANIFEST = "study.json"

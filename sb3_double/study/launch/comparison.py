@@ -1,30 +1,29 @@
 """`sb3-double study`: does the runs of a plan that are not finished yet."""
 
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
-from sb3_double.study.folder import claimed, joined_with_stored, write_cells
-from sb3_double.study.launcher import Launcher
+import pandas as pd
+
+from sb3_double.study.launch.launcher import Launcher
 from sb3_double.study.plan import Plan
-from sb3_double.study.preflight import check_cells
-from sb3_double.study.runs import LOG, Run
-from sb3_double.study.training import Machine, Training
+from sb3_double.study.plan.folder import claimed, joined_with_stored, write_cells
+from sb3_double.study.plan.runs import LOG, Run
+from sb3_double.study.run.preflight import check_cells
+from sb3_double.study.run.training import Machine, Training
 
 
 def list_runs(plan: Plan, root: Path, launcher: Launcher) -> None:
     joined_with_stored(root, plan.cells)
     memory = check_cells(plan.cells)
     runs = _seed_by_seed(plan, root)
-    states = [run.read().state for run in runs]
-    rows = [("agent", "task", "seed", "steps", "memory", "state")]
-    for run, state in zip(runs, states, strict=True):
-        cell, gigabytes = run.cell, memory[run.cell.folder] / 1e9
-        rows.append((cell.agent, cell.task, str(run.seed), f"{cell.n_timesteps:,}", f"{gigabytes:.1f} GB", state))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
-    pending = [run for run, state in zip(runs, states, strict=True) if state != "finished"]
+    rows, pending = [], []
+    for run in runs:
+        cell, state = run.cell, run.read().state
+        gigabytes = memory[cell.folder] / 1e9
+        rows.append((cell.agent, cell.task, run.seed, f"{cell.n_timesteps:,}", f"{gigabytes:.1f} GB", state))
+        pending += [run] if state != "finished" else []
+    print(pd.DataFrame(rows, columns=["agent", "task", "seed", "steps", "memory", "state"]).to_string(index=False))
     peak = launcher.peak_memory([memory[run.cell.folder] for run in pending])
     print(
         f"{len(pending):,} of {len(runs):,} runs to do, {sum(run.cell.n_timesteps for run in pending):,} steps. "
@@ -71,6 +70,6 @@ class _Tally:
         records = [(run, record) for run in self.pending if (record := run.read()).state != "finished"]
         self.pending = [run for run, _ in records]
         left = sum(max(run.cell.n_timesteps - rec.timesteps, 0) for run, rec in records if rec.state != "failed")
-        failed = Counter(record.state for _, record in records)["failed"]
+        failed = sum(record.state == "failed" for _, record in records)
         words = f"{self._n_runs - len(records):,} of {self._n_runs:,} runs finished"
         return words + (f", {failed:,} failed" if failed else ""), 1 - left / self._steps

@@ -8,9 +8,9 @@ import optuna
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 
 from sb3_double.study.errors import StudyError, require_known
-from sb3_double.study.preflight import setting_names
-from sb3_double.study.runs import Cell
-from sb3_double.study.yaml_input import parse_yaml
+from sb3_double.study.plan.runs import Cell
+from sb3_double.study.run.preflight import setting_names
+from sb3_double.zoo.yaml_input import parse_yaml
 
 LR_SCHEDULE = "lr_schedule"
 _LOG_SCALE_RATIO = 10

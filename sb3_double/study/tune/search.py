@@ -6,24 +6,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import matplotlib
 import numpy as np
 import optuna
 import yaml
+from matplotlib import pyplot
 from optuna.trial import TrialState
+from optuna.visualization.matplotlib import plot_optimization_history, plot_param_importances
 
 from sb3_double.saving.atomic import replacing
 from sb3_double.study.errors import StudyError, one_line
-from sb3_double.study.folder import FORMAT, claimed, differences, read_numbered
-from sb3_double.study.grid import run_study
-from sb3_double.study.launcher import Launcher
-from sb3_double.study.plan import Plan, make_plan, slug
-from sb3_double.study.preflight import check_cells, setting_names
+from sb3_double.study.launch.comparison import run_study
+from sb3_double.study.launch.launcher import Launcher
+from sb3_double.study.plan.folder import FORMAT, claimed, differences, read_numbered
+from sb3_double.study.plan.runs import Cell, write_json
+from sb3_double.study.plan.study_file import Plan, make_plan, slug
 from sb3_double.study.report.statistics import mean_interval
 from sb3_double.study.report.tables import with_interval
-from sb3_double.study.runs import Cell, write_json
-from sb3_double.study.search_space import SearchSpace, scratch_trial
-from sb3_double.study.training import Machine
-from sb3_double.study.trials import ENDED, STUDY_NAME, Searching, open_storage
+from sb3_double.study.run.preflight import check_cells, setting_names
+from sb3_double.study.run.training import Machine
+from sb3_double.study.tune.space import SearchSpace, scratch_trial
+from sb3_double.study.tune.trials import ENDED, STUDY_NAME, Searching, open_storage
 
 # Far from the seeds that a study counts up from 0, so that no reported run was tuned on.
 _FIRST_SEARCH_SEED, _FIRST_CONFIRMATION_SEED = 1_000_000, 2_000_000
@@ -146,25 +149,17 @@ def _confirm(search: Search, plan: Plan, study: optuna.Study, root: Path, launch
     if means:
         winner = max(means, key=means.__getitem__)  # the shipped settings come first, so they win a tie
         lines.append(f"Chosen: {winner}. Being chosen flatters its score, so report it on other seeds.")
-        _write_settings(root / "tuned.yml", base, candidates[winner], lines)
+        comments = (f"RL Zoo settings for {base.algo}, from sb3-double tune.", *lines)
+        with replacing(root / "tuned.yml") as file:
+            file.writelines(f"# {line}\n".encode() for line in comments)
+            yaml.safe_dump({base.env: candidates[winner]}, file, encoding="utf-8", sort_keys=False)
         lines.append(f"Wrote {root / 'tuned.yml'}")
     print("\n".join(lines))
     return is_whole
 
 
-def _write_settings(path: Path, base: Cell, settings: dict[str, Any], comments: list[str]) -> None:
-    header = "".join(f"# {line}\n" for line in (f"RL Zoo settings for {base.algo}, from sb3-double tune.", *comments))
-    with replacing(path) as file:
-        file.write((header + yaml.safe_dump({base.env: settings}, sort_keys=False)).encode())
-
-
 def _plot(study: optuna.Study, root: Path) -> None:
-    import matplotlib
-
     matplotlib.use("agg")
-    from matplotlib import pyplot
-    from optuna.visualization.matplotlib import plot_optimization_history, plot_param_importances
-
     study.trials_dataframe(("number", "state", "value", "params", "duration")).to_csv(root / "trials.csv", index=False)
     with warnings.catch_warnings(), matplotlib.rc_context({"text.parse_math": False}):
         # Optuna would draw equal importances from too few trials.

@@ -1,35 +1,41 @@
 """From a study file to the settings of each agent on each task."""
 
+import copy
 import json
 import re
+from argparse import Namespace
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import gymnasium as gym
 from huggingface_sb3 import EnvironmentName
+from pydantic import BeforeValidator, Field
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 
 from sb3_double.study.errors import StudyError, one_line, read_whole, require_known
-from sb3_double.study.manager import Imports, read_block
-from sb3_double.study.runs import Cell
-from sb3_double.study.yaml_input import parse_yaml, read_limited
+from sb3_double.study.plan.imports import Imports
+from sb3_double.study.plan.runs import Cell
+from sb3_double.validation import Real, Whole, read
+from sb3_double.zoo.manager import Manager
+from sb3_double.zoo.yaml_input import read_yaml
 
 MAX_RUNS = 100_000
 MAX_TIMESTEPS = 10**12
 _MAX_SEED = 2**31 - 1  # evaluation has the seeds above
 _ATARI_EPSILON = 0.001
 _LAYER_KEYS = ("n_timesteps", "conf", "hyperparams", "env_kwargs", "env_wrapper", "evaluation")
-_EVALUATION: dict[str, Any] = {
-    "points": 20,
-    "episodes": 10,
-    "final_episodes": 30,
-    "epsilon": 0.0,
-    "max_episode_steps": 108_000,
-    "overestimation": True,
-    "env_kwargs": {},
+_Count = Annotated[Whole, Field(ge=1, le=10_000)]
+_EVALUATION: dict[str, tuple[Any, Any]] = {  # each key's type and default
+    "points": (_Count, 20),
+    "episodes": (_Count, 10),
+    "final_episodes": (_Count, 30),
+    "epsilon": (Annotated[Real, Field(ge=0, le=1)], 0.0),
+    "max_episode_steps": (Annotated[Whole, Field(ge=1, le=10**9)], 108_000),
+    "overestimation": (bool, True),
+    "env_kwargs": (Annotated[dict, BeforeValidator(lambda value: value or {})], None),
 }
 
 Layer = dict[str, Any]
@@ -43,7 +49,7 @@ class Plan:
 
 
 def read_plan(path: Path) -> Plan:
-    content = parse_yaml(read_limited(path), str(path))
+    content = read_yaml(path)
     try:
         return make_plan(content, path.parent)
     except StudyError as error:
@@ -142,7 +148,7 @@ def _cell(study: Layer, task: Layer, agent: Layer, seeds: list[int], home: Path)
     if "evaluation_eps" in merged["hyperparams"]:
         raise StudyError("A study evaluates with the `epsilon` under `evaluation`, so evaluation_eps has no effect.")
     try:
-        settings = read_block(algo, env, conf, merged["hyperparams"], merged["env_kwargs"])
+        settings = _block(algo, env, conf, merged["hyperparams"], merged["env_kwargs"])
         own_wrappers = _listed(settings.get("env_wrapper"))
         # A tuned file already has the wrappers that it was tuned with.
         if added := [wrapper for wrapper in wrappers if wrapper not in own_wrappers]:
@@ -159,6 +165,17 @@ def _cell(study: Layer, task: Layer, agent: Layer, seeds: list[int], home: Path)
     return Cell(agent["name"], task["name"], algo, env, folder, settings, evaluation, seeds)
 
 
+def _block(algo: str, env: str, conf: Path | None, hyperparams: Layer, env_kwargs: Layer) -> dict[str, Any]:
+    """The settings that the Zoo would train with. Stock algorithms get our manager's mended lookup too."""
+    if conf is not None and conf.suffix.lower() not in (".yml", ".yaml"):
+        raise StudyError(f"conf must be a .yml or .yaml file, not {conf}.")
+    config = str(conf or ExperimentManager(Namespace(), algo, env, "").config)
+    block = Manager(Namespace(), algo, env, "", hyperparams=hyperparams, env_kwargs=env_kwargs, config=config).block()
+    if "n_timesteps" not in block:
+        raise StudyError("Set n_timesteps.")
+    return copy.deepcopy(block)
+
+
 def slug(name: str) -> str:
     return re.sub(r"[^\w.+=-]+", "_", name)[:60].strip("._") or "_"
 
@@ -166,21 +183,9 @@ def slug(name: str) -> str:
 def _evaluation(given: dict[str, Any], env: str, n_timesteps: int) -> dict[str, Any]:
     for key in given:
         require_known("key of evaluation", key, _EVALUATION)
-    evaluation: dict[str, Any] = (
-        _EVALUATION | ({"epsilon": _ATARI_EPSILON} if ExperimentManager.is_atari(env) else {}) | given
-    )
-    for key in ("points", "episodes", "final_episodes", "max_episode_steps"):
-        evaluation[key] = read_whole(key, evaluation[key], 1, 10**9 if key == "max_episode_steps" else 10_000)
-    epsilon = evaluation["epsilon"]
-    if type(epsilon) not in (int, float) or not 0 <= epsilon <= 1:
-        raise StudyError(f"epsilon must be a number from 0 to 1, not {epsilon!r}.")
-    if not isinstance(evaluation["overestimation"], bool):
-        raise StudyError(f"overestimation must be true or false, not {evaluation['overestimation']!r}.")
-    return evaluation | {
-        "points": min(evaluation["points"], n_timesteps),
-        "epsilon": float(epsilon),
-        "env_kwargs": _mapping("env_kwargs", evaluation["env_kwargs"]),
-    }
+    given = ({"epsilon": _ATARI_EPSILON} if ExperimentManager.is_atari(env) else {}) | given
+    evaluation = {key: read(key, given.get(key, default), kind) for key, (kind, default) in _EVALUATION.items()}
+    return evaluation | {"points": min(evaluation["points"], n_timesteps)}
 
 
 def _has_budget(agent: Layer) -> bool:

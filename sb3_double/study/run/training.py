@@ -20,10 +20,11 @@ from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.presets import AGENTS
 from sb3_double.saving.atomic import replacing
 from sb3_double.study.errors import one_line
-from sb3_double.study.evaluation import evaluate
-from sb3_double.study.manager import Imports, RunManager
-from sb3_double.study.preflight import setting_names
-from sb3_double.study.runs import LOG, Record, Run
+from sb3_double.study.plan.imports import Imports
+from sb3_double.study.plan.runs import LOG, Record, Run
+from sb3_double.study.run.builder import RunBuilder
+from sb3_double.study.run.evaluation import evaluate
+from sb3_double.study.run.preflight import setting_names
 
 CHECKPOINT = "checkpoint.zip"
 _MAX_STEPS_BETWEEN_CHECKPOINTS = 1_000_000
@@ -86,9 +87,9 @@ class Training:
         th.set_num_threads(self.machine.threads)
         if is_resumed := checkpoint.exists():
             _keep_episode_logs(checkpoint)
-        manager = RunManager(run, self.machine.device, self.machine.imports.packages)
+        builder = RunBuilder(run, self.machine.device, self.machine.imports.packages)
         set_random_seed(run.seed)
-        model: Any = manager.build_model()
+        model: Any = builder.build_model()
         with contextlib.closing(model.env):
             if is_resumed:
                 model = type(model).load_checkpoint(checkpoint, model.env, self.machine.device, trusted=True)
@@ -99,14 +100,14 @@ class Training:
                 record.versions.append(versions)
             record.arguments = record.arguments if is_resumed else _arguments(model, run.cell.algo)
 
-            recorder = _Recorder(manager, record, model.num_timesteps)
-            callbacks = [*manager.callbacks, recorder]
+            recorder = _Recorder(builder, record, model.num_timesteps)
+            callbacks = [*builder.callbacks, recorder]
             if self.can_resume:
                 interval = min(recorder.due[0], _MAX_STEPS_BETWEEN_CHECKPOINTS)
                 callbacks.append(ResumeCallback(checkpoint, interval))
             steps = max(run.cell.n_timesteps - model.num_timesteps, 0)
             model.learn(steps, callback=callbacks, reset_num_timesteps=not is_resumed)
-            manager.save_trained_model(model)
+            builder.save_trained_model(model)
             recorder.finish()
         checkpoint.unlink(missing_ok=True)
 
@@ -114,9 +115,9 @@ class Training:
 class _Recorder(BaseCallback):
     """Evaluates at evenly spaced steps, and keeps the run's record up to date."""
 
-    def __init__(self, manager: RunManager, record: Record, first_step: int) -> None:
+    def __init__(self, builder: RunBuilder, record: Record, first_step: int) -> None:
         super().__init__()
-        self._manager, self._record, self._run = manager, record, manager.run
+        self._builder, self._record, self._run = builder, record, builder.run
         points = self._run.cell.evaluation["points"]
         self.due = [self._run.cell.n_timesteps * (point + 1) // points for point in range(points)]
         record.evaluations = [item for item in record.evaluations if item["timesteps"] <= first_step]
@@ -146,7 +147,7 @@ class _Recorder(BaseCallback):
         self._write()
 
     def _evaluate(self, timesteps: int, n_episodes: int) -> None:
-        result = evaluate(self.model, self._manager, len(self._record.evaluations), n_episodes)
+        result = evaluate(self.model, self._builder, len(self._record.evaluations), n_episodes)
         self._record.evaluations.append({"timesteps": timesteps, **result})
         print(f"Step {timesteps:,}: score {np.mean(result['scores']):.6g}", flush=True)
 

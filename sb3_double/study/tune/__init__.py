@@ -1,0 +1,1 @@
+"""`sb3-double tune`: searches for settings."""

@@ -1,0 +1,76 @@
+"""Finds a task's block of settings in a Zoo hyperparameter file."""
+
+import importlib
+import itertools
+import runpy
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from sb3_double.validation import nearest_hint
+from sb3_double.zoo.yaml_input import UnreadableError, read_yaml
+
+_PACKAGE = Path(__file__).parents[1]
+# The files are inside the package in a wheel, and beside it in a checkout.
+HYPERPARAMS = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent / "hyperparams"
+
+Block = dict[str, Any]
+
+
+def _own_blocks(config: str) -> dict[str, Any]:
+    if config.endswith(".py"):
+        return runpy.run_path(config)["hyperparams"]
+    if not config.lower().endswith((".yml", ".yaml")):
+        return importlib.import_module(config).hyperparams
+    if not isinstance(blocks := read_yaml(Path(config)), dict):
+        raise UnreadableError(f"{config} must consist of blocks, each under the name of a task.")
+    return blocks
+
+
+def read_blocks(config: str, wanted: Sequence[str] = ()) -> dict[str, Any]:
+    """
+    :param config: a YAML file, a Python file or a module, as after the Zoo's `-conf`
+    :param wanted: names of blocks, best first. A mistyped one is refused, since a later one would take its place.
+    """
+    blocks = dict(_own_blocks(config))
+    strangers = [name for name in blocks if name not in (*gym.registry, "atari", "minatar", "default")]
+    for name in itertools.takewhile(lambda name: name not in blocks, wanted):
+        for stranger in strangers:
+            if hint := nearest_hint(stranger, [name], cutoff=0.8):
+                raise UnreadableError(f"{config} has a block {stranger!r}, which is no registered task.{hint}")
+    if "extends" not in blocks:
+        return blocks
+    base, shipped = blocks.pop("extends"), [path.stem for path in HYPERPARAMS.glob("*.yml")]
+    if base not in shipped:
+        raise UnreadableError(f"{config} extends {base!r}, which is no shipped file.{nearest_hint(base, shipped, 0)}")
+    merged = read_blocks(str(HYPERPARAMS / f"{base}.yml"))
+    for name, own in blocks.items():
+        is_addition = name in merged and isinstance(own, dict)
+        merged[name] = _extended(merged[name], own) if is_addition else own
+    return merged
+
+
+def _extended(base: Block, own: Block) -> Block:
+    block = overridden(base, own)
+    if own.get("env_kwargs"):
+        block["env_kwargs"] = base.get("env_kwargs", {}) | own["env_kwargs"]
+    return {name: value for name, value in block.items() if value is not None}
+
+
+def overridden(block: Block, overrides: Block) -> Block:
+    """Either way to say how long ε falls replaces the other."""
+    horizons = {"exploration_steps", "exploration_fraction"}
+    replaced = horizons if overrides.keys() & horizons else set()
+    return {name: value for name, value in block.items() if name not in replaced} | overrides
+
+
+def find_block(config: str, names: list[str]) -> Block:
+    blocks = read_blocks(config, names)
+    name = next((name for name in names if name in blocks), None)
+    if name is None:
+        raise UnreadableError(f"{config} has no block named {' or '.join(names)}.")
+    if not isinstance(blocks[name], dict) or not all(isinstance(key, str) for key in blocks[name]):
+        raise UnreadableError(f"In {config}, the block {name} must consist of indented `key: value` lines.")
+    return dict(blocks[name])
