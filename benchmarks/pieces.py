@@ -14,15 +14,14 @@ from contestants import WARM_UP, WORKLOADS, Train, sb3_style
 from timing import interleaved, spread, use_one_core
 
 from sb3_double import DoubleDQN
-from sb3_double.fast import blocks, kernels, onednn, recording, step
+from sb3_double.fast import blocks, kernels, recording, shortcuts
 
 WITHOUT: dict[str, Callable[[], Any]] = {
     "NumPy kernels": lambda: patch.dict(kernels._TWINS, clear=True),
     "blocks": lambda: patch.object(blocks, "are_fast", lambda: False),
     "patches": lambda: patch.object(recording, "by_patches", iter),
-    "reuse": lambda: patch.object(recording, "reusing_memory", lambda ops, _: ops),
-    "oneDNN": lambda: patch.object(onednn, "_FEWEST_WEIGHTS", 2**62),
-    "Adam's kernel": lambda: patch.object(step, "step_if_plain_adam", lambda _: False),
+    "reused memory": lambda: patch.object(recording, "reusing_memory", lambda ops, _: ops),
+    "Adam's kernel": lambda: patch.object(shortcuts, "step_if_plain_adam", lambda _: False),
 }
 
 

@@ -1,5 +1,7 @@
 """Double DQN, Deep Double Q-learning, C51 and Rainbow for Stable-Baselines3."""
 
+from importlib.metadata import version
+
 from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.agent.masks import RecordActionMasks
 from sb3_double.agent.resuming import ResumeCallback
@@ -9,6 +11,8 @@ from sb3_double.overestimation import OverestimationCallback, measure_overestima
 from sb3_double.presets import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, DuelingDQN, Rainbow
 from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
 from sb3_double.schedules import StepSchedule
+
+__version__ = version("sb3-double")
 
 __all__ = [
     "C51",

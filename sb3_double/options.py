@@ -1,88 +1,209 @@
-"""The keyword options that every agent takes beside the arguments of SB3's `DQN`."""
+"""Every argument of the agents, declared once. Checks, `help()`, the manual's table and files follow from here."""
 
-from typing import Any, Literal, TypedDict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypedDict, get_type_hints
 
 import torch as th
+from pydantic import AfterValidator, BeforeValidator, Field
+from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
-from sb3_double.learning.targets import TargetRule
+from sb3_double.learning.targets import RULES, TargetRule
+from sb3_double.validation import Flag, Real, Whole, nearest_hint, read, to_number
+
+OPTIMIZERS = {
+    name.lower(): kind
+    for name, kind in vars(th.optim).items()
+    # These need a closure, sparse gradients or matrices only, or are abstract.
+    if isinstance(kind, type) and name not in ("Optimizer", "LBFGS", "SparseAdam", "Muon")
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Option:
+    """
+    :param default: unless a preset or `settings.defaults` has another
+    :param change: `"live"` if the agent reads it at each use, `"on load"` if the agent is built from it, and
+        `"never"` if the weights depend on it
+    :param needs: the option without which this one means nothing
+    :param formerly: its value in files from before it existed, where that is not the default
+    """
+
+    default: Any
+    description: str = ""
+    change: Literal["live", "on load", "never"] = "live"
+    needs: str | None = None
+    formerly: Any = ...
+
+
+def _true_means(kind: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: value if isinstance(value, str) else kind if value == 1 else value or False)
+
+
+def _known_rule(rule: Any) -> Any:
+    if isinstance(rule, str) and rule not in RULES and "." not in rule:
+        raise ValueError(f"one of {', '.join(map(repr, RULES))}, a function, or a function's dotted name")
+    return rule.__name__ if rule in RULES.values() else rule
+
+
+def _known_optimizer(optimizer: Any) -> Any:
+    if isinstance(optimizer, str) and (optimizer := optimizer.lower()) not in OPTIMIZERS:
+        raise ValueError(f"one of {', '.join(map(repr, OPTIMIZERS))}, or a class")
+    return optimizer
+
+
+def _train_freq(value: Any) -> TrainFreq:
+    frequency, unit = value if isinstance(value, tuple | list) and len(value) == 2 else (value, "step")
+    unit = read("The unit of the `train_freq`", getattr(unit, "value", unit), Literal["step", "episode"])
+    return TrainFreq(read("train_freq", frequency, Count), TrainFrequencyUnit(unit))
+
+
+Count = Annotated[Whole, Field(ge=1)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+Finite = Annotated[Real, Field(allow_inf_nan=False)]
+Network = Literal["online", "target"]
+Keywords = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
+
+
+class _StockArguments(TypedDict):
+    """The arguments of SB3's `DQN`, which SB3 describes."""
+
+    learning_rate: Annotated[Annotated[Finite, Field(ge=0)] | Callable[[float], float], Option(1e-3)]
+    buffer_size: Annotated[Count, Option(10_000, change="on load")]
+    learning_starts: Annotated[Whole, Field(ge=0), Option(1_000)]
+    batch_size: Annotated[Count, Option(64)]
+    tau: Annotated[Fraction, Option(1.0)]
+    gamma: Annotated[Fraction, Option(0.99)]
+    train_freq: Annotated[Any, AfterValidator(_train_freq), Option(4)]
+    gradient_steps: Annotated[Whole, Field(ge=-1), Option(1)]
+    replay_buffer_class: Annotated[type | None, Option(None, change="on load")]
+    replay_buffer_kwargs: Annotated[Keywords, Option({}, change="on load")]
+    optimize_memory_usage: Annotated[Flag, Option(False, change="on load")]
+    n_steps: Annotated[Count, Option(1)]
+    target_update_interval: Annotated[Count, Option(250)]
+    exploration_fraction: Annotated[Fraction, Option(0.2)]
+    exploration_initial_eps: Annotated[Fraction, Option(1.0)]
+    exploration_final_eps: Annotated[Fraction, Option(0.05)]
+    max_grad_norm: Annotated[Real, Field(gt=0), Option(10.0)]
+    stats_window_size: Annotated[Count, Option(100, change="on load")]
+    tensorboard_log: Annotated[Any, Option(None)]
+    policy_kwargs: Annotated[Keywords, Option({}, change="never")]
+    verbose: Annotated[Any, Option(0)]
+    seed: Annotated[Annotated[Whole, Field(ge=0, lt=2**32)] | None, Option(None)]
 
 
 class Options(TypedDict, total=False):
-    """
-    :param n_estimators: 1 or 2; more for the `"maxmin"` rule or your own
-    :param selector: the network, `"online"` or `"target"`, that picks the next action
-    :param evaluator: the network, `"online"` or `"target"`, that values it
-    :param target_rule: `"double"`, `"min_of_max"`, `"td3"`, `"maxmin"`, or your own function or its dotted name
-    :param shared_layers: what the estimators share: 0 (nothing), `"extractor"`, n (the extractor and the first n
-        hidden layers) or `"all"` (everything but the output layer)
-    :param identical_init: whether the estimators start from the same weights
-    :param shared_batch: whether the estimators learn from one minibatch, or each from its own
-    :param partition: `"transition"` or `"episode"` gives each estimator its own part of the buffer
-    :param loss: `"mse"` (default) or `"huber"`, for scalar values
-    :param optimizer: a class in `torch.optim` by name, such as `"adam"` or `"rmsprop"`, or any optimizer class
-    :param optimizer_kwargs: its arguments, without the learning rate
-    :param dueling: `True` or `"mean"`, or `"max"`: what is subtracted from the advantages
-    :param shared_bias: one output bias for all actions, as in the tuned Double DQN
-    :param exploration_steps: steps over which ε falls, in place of `exploration_fraction`
-    :param evaluation_eps: ε of `predict(deterministic=False)`; by default the current training ε, as in SB3
-    :param prioritized: `True` or `"proportional"`, or `"rank"`
-    :param priority_alpha: how strongly priorities count; 0.6, or 0.7 for ranks
-    :param priority_beta: the importance weights' first exponent, which rises to 1; 0.4, or 0.5 for ranks
-    :param priority_beta_steps: steps over which β rises; by default `exploration_steps` if you pass it, else the run
-    :param n_atoms: learn a categorical return distribution on this many atoms
-    :param v_min: the lowest atom; by default the range is derived from the warm-up's rewards
-    :param v_max: the highest atom
-    :param n_quantiles: learn this many quantiles of the return
-    :param noisy: explore with noisy layers; ε then defaults to 0
-    :param noisy_sigma: the noise's initial scale σ₀; 0.5
-    :param action_masking: obey the environment's `action_masks()`
-    :param compile: compile the update with torch; on a CPU this needs a C++ compiler
-    :param eager: run every step through torch as written, for debugging; by default small networks repeat a recording
-    :param precision: `"float32"` (default) or `"bfloat16"`, for the hidden layers during updates
-    :param compress_frames: keep the buffer's frames compressed with LZ4
-    """
+    """The keyword options that every agent takes beside the arguments of SB3's `DQN`."""
 
-    n_estimators: int
-    selector: Literal["online", "target"]
-    evaluator: Literal["online", "target"]
-    target_rule: str | TargetRule
-    shared_layers: int | Literal["extractor", "all"]
-    identical_init: bool
-    shared_batch: bool
-    partition: Literal["transition", "episode"] | None
-    loss: Literal["mse", "huber"] | None
-    optimizer: str | type[th.optim.Optimizer] | None
-    optimizer_kwargs: dict[str, Any] | None
-    dueling: bool | Literal["mean", "max"]
-    shared_bias: bool
-    exploration_steps: int | None
-    evaluation_eps: float | None
-    prioritized: bool | Literal["proportional", "rank"]
-    priority_alpha: float | None
-    priority_beta: float | None
-    priority_beta_steps: int | None
-    n_atoms: int | None
-    v_min: float | None
-    v_max: float | None
-    n_quantiles: int | None
-    noisy: bool
-    noisy_sigma: float | None
-    action_masking: bool
-    compile: bool
-    eager: bool
-    precision: Literal["float32", "bfloat16"]
-    compress_frames: bool
+    n_estimators: Annotated[
+        Count, Option(1, "The number of Q-functions. Over 2 need `'maxmin'` or your rule.", "never")
+    ]
+    selector: Annotated[Network, Option("target", "The network that picks the next action.")]
+    evaluator: Annotated[Network, Option("target", "The network that values the next action.")]
+    target_rule: Annotated[
+        str | TargetRule,
+        AfterValidator(_known_rule),
+        Option("double", "`'double'`, `'min_of_max'`, `'td3'`, `'maxmin'`, or your own function or its dotted name."),
+    ]
+    shared_layers: Annotated[
+        Annotated[Whole, Field(ge=0)] | Literal["extractor", "all"],
+        Option(0, "What the estimators share. A number means the extractor and so many hidden layers.", "never"),
+    ]
+    identical_init: Annotated[Flag, Option(False, "The estimators start from the same weights.", "on load")]
+    shared_batch: Annotated[Flag, Option(False, "The estimators learn from one minibatch.", "on load")]
+    partition: Annotated[
+        Literal["transition", "episode"] | None,
+        Option(None, "Gives each estimator its own part of the buffer. `buffer_size` is the total.", "on load"),
+    ]
+    loss: Annotated[
+        Literal["mse", "huber"] | None,
+        Option(None, "For scalar values, where it defaults to `'mse'`. Huber's loss discounts rare large rewards."),
+    ]
+    optimizer: Annotated[
+        str | Callable[..., th.optim.Optimizer] | None,
+        AfterValidator(_known_optimizer),
+        Option(
+            None, "A class, or the name of one in `torch.optim`. It is Adam if `policy_kwargs` has none.", "on load"
+        ),
+    ]
+    optimizer_kwargs: Annotated[
+        dict[str, Annotated[Any, BeforeValidator(to_number)]] | None,
+        Option(None, "The optimizer's arguments, without the learning rate.", "on load"),
+    ]
+    dueling: Annotated[
+        Literal[False, True, "mean", "max"],
+        _true_means("mean"),
+        Option(False, "Q = V + A − mean(A), or − max(A). The extractor's gradient is scaled by 1/√2.", "never"),
+    ]
+    shared_bias: Annotated[Flag, Option(False, "One output bias for all actions, as in tuned Double DQN.", "never")]
+    exploration_steps: Annotated[
+        Count | None, Option(None, "The steps over which ε falls, in place of `exploration_fraction`.")
+    ]
+    evaluation_eps: Annotated[
+        Fraction | None, Option(None, "The ε of `predict(deterministic=False)`. As in SB3, it defaults to training's.")
+    ]
+    prioritized: Annotated[
+        Literal[False, True, "proportional", "rank"],
+        _true_means("proportional"),
+        Option(False, "Draws transitions more often if their errors are large.", "on load"),
+    ]
+    priority_alpha: Annotated[
+        Fraction | None, Option(None, "How strongly priorities count: 0.6, or 0.7 for ranks.", needs="prioritized")
+    ]
+    priority_beta: Annotated[
+        Fraction | None, Option(None, "The importance weights' first β: 0.4, or 0.5 for ranks.", needs="prioritized")
+    ]
+    priority_beta_steps: Annotated[
+        Count | None,
+        Option(None, "The steps over which β rises to 1: your `exploration_steps`, or the run.", needs="prioritized"),
+    ]
+    n_atoms: Annotated[
+        Annotated[Whole, Field(ge=2)] | None, Option(None, "Learns a categorical distribution of the return.", "never")
+    ]
+    v_min: Annotated[Finite | None, Option(None, "Fixes the lowest atom.", "on load", needs="n_atoms")]
+    v_max: Annotated[Finite | None, Option(None, "Fixes the highest atom.", "on load", needs="n_atoms")]
+    n_quantiles: Annotated[Count | None, Option(None, "Learns this many quantiles of the return.", "never")]
+    noisy: Annotated[Flag, Option(False, "Explores with noise in the dense layers. ε then defaults to 0.", "never")]
+    noisy_sigma: Annotated[
+        Annotated[Finite, Field(gt=0)] | None, Option(None, "The noise's first scale σ₀: 0.5.", "never", needs="noisy")
+    ]
+    action_masking: Annotated[Flag, Option(False, "Obeys the environment's `action_masks()`.", "on load")]
+    compile: Annotated[Flag, Option(False, "Compiles the update with torch. On a CPU this needs a C++ compiler.")]
+    eager: Annotated[Flag, Option(False, "Switches the fast path off, so that every step runs as it is written.")]
+    precision: Annotated[
+        Literal["float32", "bfloat16"], Option("float32", "The precision of the hidden layers during updates.")
+    ]
+    compress_frames: Annotated[Flag, Option(False, "Keeps the buffer's frames compressed with LZ4.", "on load")]
 
 
-NETWORK_OPTIONS = (
-    "n_estimators",
-    "shared_layers",
-    "identical_init",
-    "dueling",
-    "shared_bias",
-    "noisy_sigma",
-    "n_atoms",
-    "n_quantiles",
-    "loss",
-)
-"""The options that the policy is built from."""
+TYPES = get_type_hints(_StockArguments, include_extras=True) | get_type_hints(Options, include_extras=True)
+OPTIONS: dict[str, Option] = {name: kind.__metadata__[-1] for name, kind in TYPES.items()}
+NAMES = tuple(OPTIONS)
+
+
+def read_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Each argument as its declared type. False switches off what None does."""
+    for name in arguments:
+        if name not in OPTIONS:
+            raise TypeError(f"Unknown argument {name!r}.{nearest_hint(name, NAMES)}")
+    return {
+        name: read(name, None if value is False and OPTIONS[name].default is None else value, TYPES[name])
+        for name, value in arguments.items()
+    }
+
+
+def is_real_option(name: str) -> bool:
+    """Whether it takes numbers between whole ones, so that a search from 0 to 1 has more than two choices."""
+    try:
+        return read(name, "0.5", TYPES[name]) == 0.5
+    except (KeyError, ValueError):
+        return False
+
+
+def described() -> str:
+    """The options as the lines of a docstring."""
+    return "".join(
+        f"\n        :param {name}: {option.description}" + ("" if option.default is None else f" ({option.default!r})")
+        for name, option in OPTIONS.items()
+        if option.description
+    )

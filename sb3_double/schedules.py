@@ -1,4 +1,4 @@
-"""Schedules, and how far along them a run is."""
+"""Schedules for the learning rate."""
 
 from dataclasses import dataclass
 
@@ -29,15 +29,3 @@ class ScaledProgress:
 
     def __call__(self, progress_remaining: float) -> float:
         return progress_remaining * self.initial_value
-
-
-@dataclass
-class Ramp:
-    """A fraction that rises from 0 to 1 and never goes back, even when its end is moved."""
-
-    first_step: int = 0
-    fraction: float = 0.0
-
-    def advance(self, step: int, length: float) -> float:
-        self.fraction = max(self.fraction, min((step - self.first_step) / length, 1.0))
-        return self.fraction

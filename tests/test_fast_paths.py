@@ -2,24 +2,28 @@
 
 import copy
 import shutil
+import subprocess
+import sys
 from functools import partial
-from unittest.mock import Mock
+from unittest.mock import Mock, patch
 
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from tasks import GRID, IMAGE, QUICK, VECTOR, BatchNormExtractor, Noise, assert_same_weights, policy_for
+from tasks import GRID, IMAGE, QUICK, VECTOR, BatchNormExtractor, Noise, Watch, assert_same_weights, policy_for
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow
-from sb3_double.fast import blocks, patches
-from sb3_double.fast.recording import Recorded
+from sb3_double.fast import blocks, kernels, patches, proven
+from sb3_double.fast.proven import Proven
 from sb3_double.networks.extractors import floats_channels_last
 from sb3_double.replay.transfer import in_one_transfer
 
 needs_compiler = pytest.mark.skipif(shutil.which("g++") is None, reason="no C++ compiler")
 needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="no GPU")
+SLOPED = nn.LeakyReLU
 MIX = {"dueling": "max", "prioritized": True, "n_steps": 3, "n_atoms": 11, "noisy": True, "action_masking": True}
 
 
@@ -63,10 +67,10 @@ def gradient_errors(agent, space, fast, **options):
 def test_a_recording_gives_the_plain_gradient_and_actions(agent, space, options):
     model, error = gradient_errors(agent, space, {}, **options)
     assert error < 1e-5
-    assert [recording.is_valid for recording in model._gradient_step._recorded._recordings.values()] == [True]
+    assert len(model.learner.shortcuts.recorded_gradients.recordings) == 1
     for _ in range(3):
         obs = np.stack([space.sample() for _ in range(2)])
-        np.testing.assert_allclose(model._scores(obs), model.q_values(obs).sum(0), atol=1e-5)
+        np.testing.assert_allclose(model.learner.scores(obs), model.q_values(obs).sum(0), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +97,7 @@ def test_a_recorded_convolution_equals_torchs(shape, geometry, by_patches, layou
         maps = layer(x.contiguous(memory_format=layout))
         return maps.detach(), *th.autograd.grad(maps.sin().sum(), list(layer.parameters()))
 
-    recorded = Recorded(maps_and_gradients, layer)
+    recorded = Proven(maps_and_gradients, layer)
     for _ in range(3):
         x = th.randn(shape)
         layer.load_state_dict({name: th.randn_like(value) / 10 for name, value in layer.state_dict().items()})
@@ -111,7 +115,7 @@ def test_patches_are_cut_again_for_other_rows_other_filters_or_changed_values():
         before = layers[0](first), layers[0](second), layers[1](first), layers[0](first.mT)
         return *before, layers[0](first.mul_(2))
 
-    recorded = Recorded(maps, layers)
+    recorded = Proven(maps, layers)
     for x in th.randn(3, 4, 2, 5, 5):
         th.testing.assert_close(recorded(x.numpy()), maps(x))
 
@@ -128,7 +132,7 @@ def test_reused_memory_never_holds_two_live_results():
 
     rng = np.random.default_rng(0)
     for order in rng.integers(100, size=(30, 20, 3)).tolist():
-        recorded = Recorded(partial(tangle, order=order), nn.Identity())
+        recorded = Proven(partial(tangle, order=order), nn.Identity())
         for x in rng.standard_normal((2, 4, 4), np.float32):
             th.testing.assert_close(recorded(x), tangle(th.from_numpy(x), order))
 
@@ -138,11 +142,11 @@ def test_reused_memory_never_holds_two_live_results():
 def test_blocks_give_the_whole_product(shape, orders):
     left, right = np.empty(shape[:2], np.float32, orders[0]), np.empty(shape[1:], np.float32, orders[1])
     out = np.full(shape[::2], np.nan, np.float32)
-    kernels = blocks.product(out, left, right)
+    calls = blocks.product(out, left, right)
     rng = np.random.default_rng(0)
     left[:], right[:] = rng.integers(-9, 10, left.shape), rng.integers(-9, 10, right.shape)
-    for kernel in kernels:
-        kernel()
+    for call in calls:
+        call()
     np.testing.assert_array_equal(out, left.astype(int) @ right.astype(int))
 
 
@@ -169,25 +173,6 @@ def test_a_whole_run_equals_the_plain_one(optimizer_kwargs):
     settings = QUICK | {"gradient_steps": 3, "optimizer_kwargs": optimizer_kwargs}
     plain, quick = (DNDDQL("MlpPolicy", Noise(), eager=eager, **settings).learn(100) for eager in (True, False))
     assert_same_weights(plain, quick, atol=1e-4)
-
-
-@pytest.mark.skipif(th.backends.cpu.get_cpu_capability() != "AVX512", reason="no AVX-512")
-@pytest.mark.parametrize(
-    ("agent", "space", "options"),
-    [
-        (DoubleDQN, VECTOR, {"policy_kwargs": {"net_arch": [256, 300]}}),
-        (DHDDQL, VECTOR, MIX | {"n_atoms": 101, "policy_kwargs": {"net_arch": [256, 256]}}),
-        (DNDDQL, spaces.Box(0, 255, (2, 44, 44), np.uint8), {"noisy": True}),
-        (DHDDQL, spaces.Box(0, 1, (300,)), {"policy_kwargs": {"net_arch": [256], "activation_fn": nn.PReLU}}),
-    ],
-)
-def test_large_products_give_the_plain_gradient(agent, space, options, monkeypatch):
-    monkeypatch.setattr(blocks, "are_fast", lambda: False)
-    model, error = gradient_errors(agent, space, {}, **options)
-    assert error < 1e-4
-    linear = spy_on(monkeypatch, th.ops.mkldnn, "_linear_pointwise")
-    model.train(1, 32)
-    assert linear.called
 
 
 def test_gathering_a_burst_at_once_equals_one_update_at_a_time():
@@ -233,23 +218,121 @@ def parametrize_a_layer(model):
         nn.utils.parametrizations.spectral_norm(network.head.hidden[1], dim=1)
 
 
+def hook_an_accumulated_gradient(model):
+    def erase(weight):
+        weight.grad.zero_()
+
+    model.q_net.head.hidden[0].weight.register_post_accumulate_grad_hook(erase)
+
+
+def hook_all_layers(model):
+    return nn.modules.module.register_module_forward_hook(lambda layer, _, y: y / 2 if type(layer) is SLOPED else y)
+
+
+def hook_all_optimizers(model):
+    def clamp(optimizer, *_):
+        for weight in optimizer.param_groups[0]["params"]:
+            weight.data.clamp_(-0.05, 0.05)
+
+    return register_optimizer_step_post_hook(clamp)
+
+
+def patch_a_layer(model):
+    model.q_net.head.activations[0].forward = th.tanh
+
+
+def patch_a_class(model):
+    (patcher := patch.object(SLOPED, "forward", lambda _, x: x * (model.num_timesteps % 3))).start()
+    return Mock(remove=patcher.stop)
+
+
+def change_a_slope(model):
+    model.q_net.head.activations[1].negative_slope = 0.5
+
+
+def switch_to_huber(model):
+    model.q_net.returns.huber = True
+
+
+def rebind_a_targets_weight(model):
+    model.q_net_target.head.output.bias = nn.Parameter(th.full_like(model.q_net.head.output.bias, 5))
+
+
+def insert_a_layer_with_modes(model):
+    model.q_net.head.activations[0] = nn.Dropout(0.5)
+
+
 @pytest.mark.parametrize(
     "meddle",
     [
         *(replace_weights, freeze_a_layer, hook_a_layer, hook_a_weight, hook_the_optimizer, replace_the_optimizer),
-        *(transpose_a_weights_memory, parametrize_a_layer),
+        *(transpose_a_weights_memory, parametrize_a_layer, hook_an_accumulated_gradient, hook_all_layers),
+        *(hook_all_optimizers, patch_a_layer, patch_a_class, change_a_slope, switch_to_huber),
+        *(rebind_a_targets_weight, insert_a_layer_with_modes),
     ],
 )
 def test_changes_in_the_middle_of_a_run_take_effect(meddle):
-    def callback(local_variables, _):
-        if local_variables["self"].num_timesteps == 52:  # just before an update
-            meddle(local_variables["self"])
-        return True
+    def run(eager):
+        settings = QUICK | {"eager": eager, "policy_kwargs": {"activation_fn": SLOPED}, "exploration_fraction": 0}
+        model, handles = DoubleDQN("MlpPolicy", Noise(), **settings), []
+        # Just before an update.
+        model.learn(100, Watch(lambda model: model.num_timesteps == 52 and handles.append(meddle(model))))
+        for handle in filter(None, handles):
+            handle.remove()
+        return model
 
-    plain, quick = (
-        DoubleDQN("MlpPolicy", Noise(), eager=eager, **QUICK).learn(100, callback) for eager in (True, False)
-    )
-    assert_same_weights(plain, quick, atol=1e-4)
+    assert_same_weights(run(eager=True), run(eager=False), atol=1e-5)
+
+
+def test_a_rebound_buffer_and_a_replaced_weight_are_acted_on_at_once():
+    model, obs = C51("MlpPolicy", Noise(), **QUICK).learn(40), np.ones((1, 3), np.float32)
+    for replace in (
+        lambda: setattr(model.q_net.returns, "atoms", model.q_net.returns.atoms + 7),
+        lambda: setattr(model.q_net.head.output, "weight", nn.Parameter(model.q_net.head.output.weight * -9)),
+    ):
+        before = model.learner.scores(obs)
+        replace()
+        assert not np.allclose(model.learner.scores(obs), before, atol=1e-3)
+        np.testing.assert_allclose(model.learner.scores(obs), model.q_values(obs)[0], atol=1e-4)
+
+
+def test_a_network_that_keeps_changing_is_not_recorded_at_every_step(monkeypatch):
+    record = spy_on(monkeypatch, proven, "Recording")
+    model = DoubleDQN("MlpPolicy", Noise(), policy_kwargs={"activation_fn": SLOPED}, **QUICK)
+    model.learn(400, Watch(lambda m: setattr(m.q_net.head.activations[0], "negative_slope", 1 / m.num_timesteps)))
+    assert 2 <= record.call_count < 30
+
+
+def test_a_wrong_recording_is_found_out_and_never_used(monkeypatch):
+    plain = DoubleDQN("MlpPolicy", Noise(), eager=True, **QUICK).learn(60)
+    monkeypatch.setitem(kernels._TWINS, "relu", kernels._clone)
+    with pytest.warns(UserWarning, match="differs from the plain one"):
+        assert_same_weights(plain, DoubleDQN("MlpPolicy", Noise(), **QUICK).learn(60))
+
+
+WITHOUT = """
+import sys, torch as th, torch._dynamo, torch.utils._python_dispatch, stable_baselines3
+{}
+import rl_zoo3
+from sb3_double import DoubleDQN
+plain, default = (DoubleDQN("MlpPolicy", "CartPole-v1", learning_starts=20, max_grad_norm=0.01, seed=0, **how).learn(60)
+                  for how in ({{"eager": True}}, {{}}))
+th.testing.assert_close(plain.policy.state_dict(), default.policy.state_dict(), rtol=0, atol=1e-5)
+assert default._n_updates == 10 and "double_dqn" in rl_zoo3.ALGOS
+assert not (shortcuts := default.learner.shortcuts) or not shortcuts.recorded_gradients.recordings
+"""
+
+
+@pytest.mark.parametrize(
+    "removal",
+    [
+        "sys.modules['sb3_double.fast'] = None",
+        "del th.utils._python_dispatch.TorchDispatchMode",
+        "del th._C._len_torch_dispatch_stack, th._foreach_norm, th._foreach_mul_",
+    ],
+)
+def test_all_works_without_the_folder_or_a_private_name_of_torchs(removal):
+    subprocess.run([sys.executable, "-c", WITHOUT.format(removal)], check=True)
 
 
 def rebuild_the_networks(model):
@@ -269,12 +352,13 @@ def test_parts_replaced_in_the_middle_of_a_run_learn_and_act(replace):
     before, obs = model.q_net.head.output.weight.clone(), np.ones((1, 3), np.float32)
     model.train(2, 8)
     assert (model.q_net.head.output.weight != before).any()
-    np.testing.assert_allclose(model._scores(obs), model.q_values(obs)[0], atol=1e-5)
+    np.testing.assert_allclose(model.learner.scores(obs), model.q_values(obs)[0], atol=1e-5)
 
 
 def test_a_function_that_branches_on_values_is_not_replayed():
-    recorded = Recorded(lambda x: x + 1 if x.sum() > 0 else x - 1, nn.Module())
-    assert [recorded(np.float32([value])).item() for value in (1, -1)] == [2, -2]
+    recorded = Proven(lambda x: x + 1 if x.sum() > 0 else x - 1, nn.Module())
+    with pytest.warns(UserWarning, match="may branch"):
+        assert recorded(np.float32([1])) is None
 
 
 def test_channels_last_images_hold_the_same_values():
@@ -301,13 +385,11 @@ def test_one_transfer_keeps_every_tensor():
 def test_the_update_reads_no_value_on_the_host(agent, options):
     """Tensors on the meta device have no values, so a read, which would stall a GPU, is an error."""
     model = agent("MlpPolicy", Noise(), **QUICK, **options).learn(20)
-    batch, noise = next(model._batches(1, 8))[0], model._draw_noise()
+    batch, _ = next(model.batch_source.batches(1, 8))
     model.policy.to("meta")
-    inputs = [
-        type(fields)(*(None if field is None else field.to("meta") for field in fields)) for fields in (batch, noise)
-    ]
-    errors = model._prepare_update()(*inputs, th.optim.SGD(model.q_net.parameters()), 10)
-    assert errors.priorities.shape == (model.n_estimators, 8)
+    model.policy.optimizer = th.optim.SGD(model.q_net.parameters())
+    batch = type(batch)(*(None if field is None else field.to("meta") for field in batch))
+    assert model.learner.update(batch).shape == (model.n_estimators, 8)
 
 
 @pytest.mark.filterwarnings("ignore:precision")
@@ -318,8 +400,7 @@ def test_bfloat16_is_close_and_keeps_float32_where_it_counts(agent, space, optio
     """Untrained categorical values are nearly tied, so with a bootstrap any rounding would change its action."""
     model, error = gradient_errors(agent, space, {"precision": "bfloat16"}, **options)
     assert 1e-5 < error < 0.1
-    loss, errors = model._gradient_step._run_loss(next(model._batches(1, 8))[0], model._draw_noise())
-    assert loss.dtype == errors.priorities.dtype == th.float32
+    assert model.learner.update(next(model.batch_source.batches(1, 8))[0]).dtype == th.float32
 
 
 @pytest.mark.parametrize(

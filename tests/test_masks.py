@@ -26,7 +26,7 @@ def test_exploration_is_uniform_over_the_legal_actions():
 
 
 def assert_masks_are_of_the_true_next_state(model):
-    batch, _ = next(model._batches(1, 500))
+    batch, _ = next(model.batch_source.batches(1, 500))
     bootstraps = batch.discounts.flatten() > 0
     expected = Chain(masked=True).legal[batch.next_observations]
     np.testing.assert_array_equal(batch.next_masks[bootstraps], expected[bootstraps])

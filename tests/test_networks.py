@@ -52,13 +52,12 @@ def test_own_weights_learn_from_the_own_minibatch_alone(monkeypatch, agent, spac
     scramble(model)
     model.q_net.set_training_mode(False)
     first, second = touched_by_each_estimator(model, some_observations(model))
-    one, other = (batch for batch, _ in model._batches(2, 8))
+    one, other = (batch for batch, _ in model.batch_source.batches(2, 8))
     assert not th.equal(*one.rewards)
     mixed = type(one)(*(th.cat([a.chunk(2)[0], b.chunk(2)[1]]) for a, b in zip(one[:5], other[:5], strict=True)))
 
     def gradient(batch):
-        monkeypatch.setattr(model, "_batches", lambda *_: [(batch, None)])
-        model.train(1, 8)
+        model.learner.update(batch)
         return th.cat([parameter.grad.flatten() for parameter in model.q_net.parameters()])
 
     before, after = gradient(one), gradient(mixed)
@@ -135,7 +134,7 @@ def test_noise_is_redrawn_for_every_step_environment_and_pass():
     assert len(set(model.predict(same_obs)[0])) > 1
     assert len({int(model.predict(same_obs[0])[0]) for _ in range(64)}) > 1
     assert (model.predict(same_obs, deterministic=True)[0] == model.q_values(same_obs[0]).argmax()).all()
-    draws = [*model._draw_noise(), *model._draw_noise()]
+    draws = [*model.learner.draw_noise(), *model.learner.draw_noise()]
     assert len({draw.sum().item() for draw in draws}) == 6
     assert draws[0].square().mean() == pytest.approx((2 / np.pi) ** 0.5, rel=0.15)  # the mean of |normal|
     assert model.q_net.head.output.weight_sigma.grad.any()

@@ -53,10 +53,10 @@ def test_frequencies_and_weights_match_the_formula(kind, capacity):
 @pytest.mark.parametrize("kind", KINDS)
 def test_full_correction_gives_the_uniform_gradient(kind):
     model = DoubleDQN("MlpPolicy", Noise(), prioritized=kind, **QUICK | {"buffer_size": 40}).learn(100)
-    buffer, loss = model.replay_buffer, model._gradient_step.loss
+    buffer, loss = model.replay_buffer, model.learner.objective
 
     def gradient(batch):
-        value, _ = loss(batch, model._draw_noise())
+        value, _ = loss(batch, model.learner.draw_noise())
         return th.cat([part.flatten() for part in th.autograd.grad(value, list(model.q_net.parameters()))])
 
     batch, slots = next(buffer.batches(1, 100_000, np.random.default_rng(0), 1.0, None))
@@ -148,15 +148,14 @@ def test_the_buffer_class_means_the_option():
 def test_no_transition_enters_both_losses(monkeypatch, agent, partition, prioritized):
     """Rewards tell transitions apart, also after the buffer has wrapped round."""
     model = agent("MlpPolicy", make_vec_env(Noise, 2), partition=partition, prioritized=prioritized, **QUICK)
-    seen, draw = [set(), set()], model._batches
+    seen, update = [set(), set()], model.learner.update
 
-    def watched(*args):
-        for batch, slots in draw(*args):
-            for own, rewards in zip(seen, batch.rewards.tolist(), strict=True):
-                own.update(rewards)
-            yield batch, slots
+    def watched(batch):
+        for own, rewards in zip(seen, batch.rewards.tolist(), strict=True):
+            own.update(rewards)
+        return update(batch)
 
-    monkeypatch.setattr(model, "_batches", watched)
+    monkeypatch.setattr(model.learner, "update", watched)
     model.learn(600)
     assert not seen[0] & seen[1]
     assert min(map(len, seen)) > 150

@@ -1,9 +1,12 @@
 """What SB3 users do with a DQN."""
 
 import copy
+import inspect
 import pydoc
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -17,8 +20,11 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTra
 from tasks import DICT, GRID, IMAGE, QUICK, VECTOR, Counter, Noise, Watch, assert_same_weights, policy_for, stored
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN, Rainbow
+import sb3_double
+from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN, MlpPolicy, Rainbow, ResumeCallback
+from sb3_double.networks.q_network import QNetwork
 
+PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
 CHANNELS_LAST = spaces.Box(0, 255, (36, 36, 3), np.uint8)
 SPACES = [
     VECTOR,
@@ -112,11 +118,12 @@ def test_callbacks_progress_bar_and_tensorboard(tmp_path):
     assert {"rollout/exploration_rate", "rollout/ep_rew_mean", "eval/mean_reward", "time/fps", *train} <= set(tags)
 
 
-def test_the_logged_figures(monkeypatch):
+def test_the_logged_figures():
     model = DNDDQL("MlpPolicy", Noise(), gamma=0, learning_rate=0, identical_init=False, **QUICK).learn(40)
-    batch, _ = next(model._batches(1, 8))
-    monkeypatch.setattr(model, "_batches", lambda *_: [(batch, None)] * 2)
-    model.train(2, 8)
+    batch, _ = next(model.batch_source.batches(1, 8))
+    for _ in range(2):
+        model.learner.update(batch)
+    model.learner.log.record(model.logger)
     values = model.q_values(batch.observations.numpy()).reshape(2, 2, 8, 3)
     taken = np.array([values[k, k, np.arange(8), batch.actions[k]] for k in range(2)])
     first, second = model.q_net_target.values(batch.next_observations)
@@ -180,7 +187,7 @@ def test_vec_normalize_stores_raw_values_and_samples_normalised_ones(space):
     for ours, expected in zip(stored(normalised), stored(plain), strict=True):
         th.testing.assert_close(ours, expected, check_dtype=False, atol=1e-2, rtol=0)
 
-    batch, slots = next(normalised._batches(1, 16))
+    batch, slots = next(normalised.batch_source.batches(1, 16))
     raw = plain.replay_buffer.transitions(slots[0])
     np.testing.assert_allclose(batch.rewards.T, env.normalize_reward(raw.rewards.numpy()))
     obs, raw_obs = (batch.observations["a"], raw.observations["a"]) if keys else (batch.observations, raw.observations)
@@ -221,3 +228,26 @@ def test_importing_the_package_is_light():
     assert (
         subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.strip() == "[]"
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "hooks"),
+    {
+        ComposedDQN: "_setup_model _setup_learn _sample_action _store_transition _update_current_progress_remaining "
+        "_on_step _update_learning_rate collect_rollouts train dump_logs set_random_seed set_parameters",
+        MlpPolicy: "_build _get_constructor_parameters make_q_net obs_to_tensor",
+        QNetwork: "_predict _get_constructor_parameters make_features_extractor set_training_mode",
+        ResumeCallback: "_init_callback _on_training_start _on_rollout_start _on_step",
+    }.items(),
+)
+def test_sb3_still_has_the_methods_that_we_override(kind, hooks):
+    """After a renaming, SB3 would call its own method and never ours."""
+    stock = next(base for base in kind.__mro__ if base.__module__.startswith("stable_baselines3"))
+    for name in hooks.split():
+        ours, theirs = getattr(kind, name), getattr(stock, name)
+        assert ours is not theirs
+        assert list(inspect.signature(ours).parameters) == list(inspect.signature(theirs).parameters)
+
+
+def test_the_version():
+    assert sb3_double.__version__ == tomllib.loads(PYPROJECT.read_text("utf-8"))["project"]["version"]

@@ -12,15 +12,14 @@ from stable_baselines3.common.vec_env import VecNormalize
 from tasks import IMAGE, QUICK, Counter, Noise, stored
 
 from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN, PrioritizedReplayBuffer, Rainbow
-from sb3_double.options import Options
-from sb3_double.settings.values import NAMES
+from sb3_double.options import NAMES, Options
 
 
 def test_the_arguments_are_sb3s_in_order_and_every_option_is_declared_and_described():
     ours, stock = (list(inspect.signature(agent).parameters) for agent in (DNDDQL, DQN))
     assert ours == [*stock, "options"]
     assert set(NAMES) - set(stock) == set(Options.__annotations__)
-    assert all(f":param {name}:" in Options.__doc__ for name in Options.__annotations__)
+    assert all(f":param {name}:" in DNDDQL.__init__.__doc__ for name in Options.__annotations__)
 
 
 @pytest.mark.parametrize(

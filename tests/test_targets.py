@@ -82,18 +82,18 @@ def slow_loss(model, batch):
     return total
 
 
-def check_update(monkeypatch, **options):
+def check_update(**options):
     env = Noise(masked=options.get("action_masking", False))
     settings = {"optimizer": "sgd", "learning_rate": 0.01, "max_grad_norm": np.inf, "policy_kwargs": SMALL_NETWORK}
     model = ComposedDQN("MlpPolicy", env, gamma=0.9, **QUICK, **settings, **options).learn(80)
     scramble(model)
-    batch, slots = next(model._batches(1, 12))
-    monkeypatch.setattr(model, "_batches", lambda *_: [(batch, slots)])
+    batch, _ = next(model.batch_source.batches(1, 12))
     loss = slow_loss(model, batch)
     parameters = list(model.q_net.parameters())
     expected = th.autograd.grad(loss, parameters)
 
-    model.train(1, 12)
+    model.learner.update(batch)
+    model.learner.log.record(model.logger)
 
     assert model.logger.name_to_value["train/loss"] == pytest.approx(loss.item(), rel=1e-4)
     th.testing.assert_close([parameter.grad for parameter in parameters], list(expected), rtol=1e-3, atol=1e-5)
@@ -103,18 +103,16 @@ def check_update(monkeypatch, **options):
 @pytest.mark.parametrize("evaluator", NETWORKS)
 @pytest.mark.parametrize("selector", NETWORKS)
 @pytest.mark.parametrize("rule", RULES, ids=str)
-def test_every_selector_and_evaluator(monkeypatch, rule, selector, evaluator):
-    check_update(monkeypatch, selector=selector, evaluator=evaluator, **rule)
+def test_every_selector_and_evaluator(rule, selector, evaluator):
+    check_update(selector=selector, evaluator=evaluator, **rule)
 
 
 @pytest.mark.parametrize(
     "returns", [{}, {"loss": "huber"}, {"n_atoms": 7, "v_min": -3, "v_max": 4}, {"n_quantiles": 4}], ids=str
 )
 @pytest.mark.parametrize("rule", RULES, ids=str)
-def test_every_rule_with_every_loss_under_weights_masks_and_windows(monkeypatch, rule, returns):
-    batch = check_update(
-        monkeypatch, selector="online", prioritized=True, action_masking=True, n_steps=3, **rule, **returns
-    )
+def test_every_rule_with_every_loss_under_weights_masks_and_windows(rule, returns):
+    batch = check_update(selector="online", prioritized=True, action_masking=True, n_steps=3, **rule, **returns)
     assert batch.weights.min() < 0.9
     assert not batch.next_masks.all()
 
@@ -154,8 +152,8 @@ def worst_action(selector, evaluator, learner):
 @pytest.mark.parametrize("rule", [worst_action, "test_targets.worst_action"])
 def test_a_rule_from_outside(rule):
     model = ComposedDQN("MlpPolicy", Noise(), target_rule=rule, **QUICK).learn(40)
-    batch, _ = next(model._batches(1, 8))
-    bootstrap, _ = model._gradient_step.loss.bootstrap(batch, model._draw_noise())
+    batch, _ = next(model.batch_source.batches(1, 8))
+    bootstrap, _ = model.learner.objective.bootstrap(batch, model.learner.draw_noise())
     th.testing.assert_close(bootstrap.flatten(), model.q_net_target(batch.next_observations).amin(1))
 
 
@@ -174,7 +172,7 @@ def test_a_rule_from_outside(rule):
 )
 def test_presets_are_the_published_algorithms(name, expected):
     model = AGENTS[name]("MlpPolicy", Noise(), **QUICK).learn(20)
-    n_minibatches = len(next(model._batches(1, 8))[0].actions)
+    n_minibatches = len(next(model.batch_source.batches(1, 8))[0].actions)
     values = model.q_values(np.ones(3))
     starts_equal = len(values) > 1 and np.array_equal(*values)
     assert (len(values), model.selector, model.evaluator, model.target_rule, n_minibatches, starts_equal) == expected

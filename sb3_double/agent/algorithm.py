@@ -1,49 +1,51 @@
-"""The one learner behind every agent."""
+"""The one agent class. It joins SB3's training loop to the settings, the clock, the batch source and the learner."""
 
 import contextlib
 import copy
-import pkgutil
 import secrets
-from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, Self, Unpack
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule, TrainFreq, TrainFrequencyUnit
-from stable_baselines3.common.utils import ConstantSchedule, check_for_correct_spaces, configure_logger, set_random_seed
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule, TrainFreq
+from stable_baselines3.common.utils import configure_logger, set_random_seed, should_collect_more_steps
+from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn import DQN
-from stable_baselines3.her import HerReplayBuffer
 
-from sb3_double.agent import conversion, model_file
-from sb3_double.agent.clock import ScheduledDQN
+from sb3_double.agent import building, collection, conversion, model_file
+from sb3_double.agent.attributes import expose_settings
+from sb3_double.agent.clock import Clock
 from sb3_double.agent.hardware import require_compiler, warn_if_bfloat16_is_slower
-from sb3_double.agent.masks import prepare_for_masks
-from sb3_double.agent.normalization import get_statistics, raw_observation, require_outermost, set_statistics
+from sb3_double.agent.learner import Learner, find_rule
+from sb3_double.agent.normalization import get_statistics, raw_observation, set_statistics
 from sb3_double.agent.return_range import RangeKeeper
-from sb3_double.agent.update_log import UpdateLog
-from sb3_double.fast.recording import Recorded
-from sb3_double.fast.step import GradientStep
-from sb3_double.learning.batch import Batch
-from sb3_double.learning.objective import Noise, TemporalDifferenceLoss
-from sb3_double.learning.targets import RULES, TargetRule
+from sb3_double.learning.exploration import epsilon_greedy
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
-from sb3_double.options import NETWORK_OPTIONS, Options
-from sb3_double.replay import TimelineReplayBuffer, buffer_file, foreign
-from sb3_double.replay.transfer import to_device
+from sb3_double.networks.q_network import QNetwork
+from sb3_double.options import NAMES, Options, described
+from sb3_double.replay import buffer_file
+from sb3_double.replay.source import BatchSource, share_horizon, source_kind
 from sb3_double.saving.archive import File
-from sb3_double.saving.codec import Withheld
-from sb3_double.settings.checks import resolve, without_epsilon_if_noisy
-from sb3_double.settings.defaults import DEFAULT_TIMESTEPS, defaults_for
-from sb3_double.settings.values import NAMES, OPTIMIZERS
+from sb3_double.saving.codec import refuse_withheld
+from sb3_double.settings import Settings
+from sb3_double.settings.defaults import DEFAULT_TIMESTEPS, defaults_for, defaults_for_run
+from sb3_double.settings.stored import NEEDED_ONLY_TO_TRAIN
 from sb3_double.validation import whole
+
+Observation = np.ndarray | dict[str, np.ndarray]
 
 _GENERATORS = ("exploration", "prediction", "replay", "noise", "setup")
 
 
-class ComposedDQN(ScheduledDQN):
+@expose_settings
+class ComposedDQN(DQN):
     """DQN (Mnih et al. 2015), and the base of every agent: each of them only changes the defaults."""
 
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = {
@@ -56,24 +58,15 @@ class ComposedDQN(ScheduledDQN):
     preset_on_images: ClassVar[dict[str, Any]] = {}
     """Its published Atari values, where they differ from DQN's."""
 
+    q_net: QNetwork  # type: ignore[assignment]
+    q_net_target: QNetwork  # type: ignore[assignment]
+    action_space: spaces.Discrete
     replay_buffer: ReplayBuffer
-    n_estimators: int
-    selector: str
-    evaluator: str
-    target_rule: str | TargetRule
-    shared_batch: bool
-    partition: str | None
-    optimizer: Any
-    optimizer_kwargs: dict[str, Any] | None
-    priority_alpha: float
-    stats_window_size: int
-    eager: bool
-    v_min: float | None
-    v_max: float | None
-    compile: bool
-    precision: str
-    compress_frames: bool
     _while_learning: contextlib.ExitStack
+
+    if TYPE_CHECKING:  # each option is an attribute too
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __init__(
         self,
@@ -110,63 +103,53 @@ class ComposedDQN(ScheduledDQN):
         An argument left at None gets the agent's default for the kind of observation.
         """
         given = {name: value for name, value in locals().items() if name in NAMES and value is not None}
-        given |= options
-        super().__init__(self._own_policy(policy), env, verbose=verbose, device=device, _init_setup_model=False)  # type: ignore[arg-type]
+        super().__init__(building.own_policy(policy), env, verbose=verbose, device=device, _init_setup_model=False)  # type: ignore[arg-type]
         defaults = defaults_for(self.observation_space if self.env else None, self.preset, self.preset_on_images)
-        if self.env is not None and "train_freq" not in given:
-            defaults["gradient_steps"] = self.n_envs  # more environments must not mean fewer updates per step
-        vars(self).update(resolve(given, without_epsilon_if_noisy(given, defaults)))
-        self._rule()
-        self._restart_schedules()
+        self.settings = Settings(defaults, self.preset).changed(given | options)
+        self.clock = Clock(self.settings)
+        self._generators: dict[str, np.random.Generator] = {}
+        find_rule(self.settings.target_rule)
+        if self.env is not None:
+            self.settings.derive(defaults_for_run(self.n_envs, self.settings.given))
+        self._follow_settings(NAMES)
         if _init_setup_model:
             self._setup_model()
 
-    __init__.__doc__ = f"{__init__.__doc__}{Options.__doc__}"
+    __init__.__doc__ = f"{__init__.__doc__}{described()}"
 
-    def _own_policy(self, policy: str | type[BasePolicy]) -> str | type[BasePolicy]:
-        stock_names = {kind: name for name, kind in DQN.policy_aliases.items()}
-        if isinstance(policy, str) or issubclass(policy, MlpPolicy):
-            return policy
-        if policy not in stock_names:
-            raise ValueError(
-                f"The policy {policy.__name__} must subclass MlpPolicy, CnnPolicy or MultiInputPolicy of sb3_double."
-            )
-        return stock_names[policy]
+    # Building
 
     def _setup_model(self) -> None:
-        self._setup_schedules()
-        self._convert_train_freq()
-        self._stats_window_size = self.stats_window_size
-        self._check_env()
+        self._follow_settings(NAMES)
+        building.check_environment(self.env, self.n_envs, self.settings)
         self._seed(self.seed)
         self.replay_buffer = self._make_replay_buffer()
-        self.policy = self._make_policy().to(self.device)
+        policy = building.make_policy(self, int(self._generators["setup"].integers(2**63)))
+        self.learner = Learner(policy.to(self.device), self.settings, self._generators)
         self._create_aliases()
         self._range_keeper = RangeKeeper(self.policy, self.v_min, self.v_max)
         if self.precision == "bfloat16" and self.env is not None:
             warn_if_bfloat16_is_slower(self.q_net, self.device)
-        self._gradient_step: GradientStep | None = None
-        self._update_basis: list[object] = []
-        self._update_log = UpdateLog()
 
-    def _check_env(self) -> None:
-        assert isinstance(self.train_freq, TrainFreq)
-        if self.buffer_size < self.n_envs:
-            raise ValueError(f"buffer_size={self.buffer_size} cannot hold one step of {self.n_envs} environments.")
-        if self.n_envs > 1 and self.train_freq.unit == TrainFrequencyUnit.EPISODE:
-            raise ValueError(f"train_freq in episodes needs a single environment, not {self.n_envs}.")
-        if self.env is not None and self._vec_normalize_env is not None:
-            require_outermost(self._vec_normalize_env, self.env)
-        if self.env is not None and self.action_masking:
-            prepare_for_masks(self.env)
+    def _follow_settings(self, names: Iterable[str]) -> None:
+        """These settings are new. Show them as attributes, and rebuild what SB3 keeps of them."""
+        vars(self).update(changed := {name: getattr(self.settings, name) for name in names})
+        self._stats_window_size = self.stats_window_size
+        if "learning_rate" in changed:
+            self._setup_lr_schedule()
+        if any(name.startswith("exploration_") for name in changed):
+            self.exploration_schedule = self.clock.exploration_schedule()
+        if "loss" in changed and self.loss and "learner" in vars(self):
+            self.q_net.returns.huber = self.loss == "huber"
+        if "seed" in changed and "learner" in vars(self):
+            self._seed(self.seed)
 
     def _seed(self, seed: int | None) -> None:
         # Adding the steps keeps a loaded run from meeting the first episodes again.
         self._unused_seed = None if seed is None else (seed + self.num_timesteps) % 2**32
         sequence = np.random.SeedSequence(secrets.randbits(128) if seed is None else self._unused_seed)
-        self._generators = dict(
-            zip(_GENERATORS, map(np.random.default_rng, sequence.spawn(len(_GENERATORS))), strict=True)
-        )
+        children = sequence.spawn(len(_GENERATORS))
+        self._generators.update(zip(_GENERATORS, map(np.random.default_rng, children), strict=True))
         if self._unused_seed is not None:
             self.action_space.seed(self._unused_seed)
             if self.env is not None:
@@ -178,55 +161,28 @@ class ComposedDQN(ScheduledDQN):
             self._seed(seed)
             super().set_random_seed(seed)
 
-    def _make_policy(self) -> MlpPolicy:
-        kwargs = self.policy_kwargs | {name: getattr(self, name) for name in NETWORK_OPTIONS}
-        if self.optimizer is not None:
-            kwargs["optimizer_class"] = OPTIMIZERS.get(self.optimizer, self.optimizer)
-        if self.optimizer_kwargs is not None:
-            kwargs["optimizer_kwargs"] = self.optimizer_kwargs
-        lr_schedule = ConstantSchedule(0.0) if isinstance(self.learning_rate, Withheld) else self.lr_schedule
-        # Torch initialises layers from its global generator. Lend it our seed, and leave it as it was.
-        with th.random.fork_rng(devices=[]):
-            th.default_generator.manual_seed(int(self._generators["setup"].integers(2**63)))
-            return self.policy_class(self.observation_space, self.action_space, lr_schedule, **kwargs)  # type: ignore[return-value]
-
     def _make_replay_buffer(self, buffer_size: int | None = None) -> ReplayBuffer:
-        kind, kwargs = self.replay_buffer_class or TimelineReplayBuffer, dict(self.replay_buffer_kwargs)
-        if isinstance(kind, Withheld):  # a stand-in, which `_prepare_update` refuses to train with
-            kind, kwargs = TimelineReplayBuffer, {}
-        if issubclass(kind, HerReplayBuffer):
-            kwargs["env"] = self.env
-        if not foreign.is_foreign(kind):
-            kwargs |= {
-                "n_streams": self._n_minibatches,
-                "prioritized": self.prioritized,
-                "alpha": self.priority_alpha or 0.0,
-                "partition": self.partition,
-                "action_masking": self.action_masking,
-                "compress_frames": self.compress_frames,
-                "seed": int(self._generators["setup"].integers(2**63)),
-            }
-        buffer = kind(
-            buffer_size or self.buffer_size,
-            self.observation_space,
-            self.action_space,
-            device=self.device,
-            n_envs=self.n_envs,
-            optimize_memory_usage=self.optimize_memory_usage,
-            **kwargs,
-        )
-        self._share_horizon(buffer)
-        return buffer
+        return building.make_buffer(self, buffer_size or self.buffer_size, self._generators["setup"])
 
-    def _share_horizon(self, buffer: Any) -> None:
-        if foreign.has_windows(type(buffer)):
-            buffer.gamma = self.gamma
-            # SB3 documents `replay_buffer_kwargs` as the place for a custom buffer's n.
-            buffer.n_steps = self.n_steps if self.n_steps > 1 else self.replay_buffer_kwargs.get("n_steps", 1)
+    @property  # type: ignore[override]
+    def policy(self) -> MlpPolicy:
+        return self.learner.policy
+
+    @policy.setter
+    def policy(self, policy: MlpPolicy) -> None:
+        self.learner.policy = policy
 
     @property
-    def _n_minibatches(self) -> int:
-        return 1 if self.shared_batch else self.n_estimators
+    def batch_source(self) -> BatchSource:
+        """Draws the batches that `learner.update` takes."""
+        buffer, generator = self.replay_buffer, self._generators["replay"]
+        kind = source_kind(type(buffer))
+        return kind(buffer, self.settings, generator, self._vec_normalize_env, self.clock.beta)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_while_learning"}
+
+    # Learning: SB3's loop takes turns at `collect_rollouts` and `train`
 
     def learn(
         self,
@@ -244,7 +200,7 @@ class ComposedDQN(ScheduledDQN):
             super().learn(
                 steps, callback, log_interval, tb_log_name or type(self).__name__, reset_num_timesteps, progress_bar
             )
-            self._update_log.record(self.logger)
+            self.learner.log.record(self.logger)
         return self
 
     def _setup_learn(
@@ -257,33 +213,30 @@ class ComposedDQN(ScheduledDQN):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise ValueError("This model has no environment to learn in. Pass env to load, or call set_env.")
-        self._check_env()
-        self._prepare_update()
-        if isinstance(self.replay_buffer, HerReplayBuffer):
-            self.replay_buffer.env = self.env
-        foreign.require_room(self.replay_buffer)
+        self._require_trainable()
+        self._plan(total_timesteps, reset_num_timesteps)
+        building.check_environment(self.env, self.n_envs, self.settings)
+        self.batch_source.prepare(self.env)
         if self._unused_seed is not None:
             # For HER, dropout and environments that use the global generators. Building and loading leave them alone.
             set_random_seed(self._unused_seed, using_cuda=self.device.type == "cuda")
             self._unused_seed = None
-
         resets_envs = reset_num_timesteps or self._last_obs is None
         if resets_envs:
-            foreign.truncate(self.replay_buffer)
-        self._plan_schedules(total_timesteps, reset_num_timesteps)
+            self.batch_source.truncate()
 
         normalizer = self._vec_normalize_env
         statistics = normalizer and get_statistics(normalizer)
         # SB3's off-policy layer would only add its truncation of the buffer, which makes the last step terminal.
-        optimize_memory_usage, self.optimize_memory_usage = self.optimize_memory_usage, False
+        vars(self)["optimize_memory_usage"] = False
         try:
             result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         finally:
-            self.optimize_memory_usage = optimize_memory_usage
+            self._follow_settings(["optimize_memory_usage"])
         if resets_envs:
-            self._last_original_obs = raw_observation(normalizer, self._last_obs)
+            self._remember(self._last_obs)
             try:
-                self._require_finite("observation", self._last_original_obs)
+                collection.require_finite("observation", self._last_original_obs, self.num_timesteps + self.n_envs)
             except ValueError:
                 self._last_obs = None
                 if normalizer and statistics:
@@ -291,87 +244,219 @@ class ComposedDQN(ScheduledDQN):
                 raise
         return result
 
-    def _prepare_update(self) -> GradientStep:
-        for name in ("learning_rate", "target_rule", "replay_buffer_class"):
-            if isinstance(withheld := getattr(self, name), Withheld):
-                raise withheld.error(name)
+    def _require_trainable(self) -> None:
+        for name in NEEDED_ONLY_TO_TRAIN:
+            refuse_withheld(name, getattr(self, name))
         if self.compile:
             require_compiler(self.device)
-        rules = self.selector, self.evaluator, self._rule()
-        # Recording and compiling take time, so they are kept until something that they rest on is replaced.
-        basis = [*rules, self.compile, self.precision, self.eager]
-        step = self._gradient_step
-        if step is None or basis != self._update_basis or not step.is_for(self.q_net, self.q_net_target):
-            loss = TemporalDifferenceLoss(self.q_net, self.q_net_target, *rules)
-            step = self._gradient_step = GradientStep(loss, self.compile, self.precision, self.eager)
-            self._update_basis = basis
-            can_record = self.q_net.is_recordable and not self.eager
-            self._recorded_scores = Recorded(self.q_net.scores, self.q_net) if can_record else None
-        return step
 
-    def _rule(self) -> TargetRule:
-        if not isinstance(self.target_rule, str):
-            return self.target_rule
-        try:
-            return RULES.get(self.target_rule) or pkgutil.resolve_name(self.target_rule)
-        except (ImportError, AttributeError) as error:
-            raise ValueError(f"target_rule={self.target_rule!r} cannot be imported: {error}") from error
+    def _plan(self, n_steps: int, is_new_run: bool) -> None:
+        if is_new_run:
+            self.clock.restart()
+        elif n_steps != self.remaining_timesteps:
+            # An interrupted schedule goes on from where it is. A finished one is laid over the longer run, as in SB3.
+            here = self.num_timesteps, self._current_progress_remaining
+            self.clock.progress_origin = here if self.remaining_timesteps else (0, 1.0)
+        if not self.clock.ramps["exploration"].fraction:
+            self.exploration_rate = self.exploration_initial_eps
+
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        """SB3's loop, with the same local names for callbacks. A stop loses no step, and the next call goes on."""
+        callback.on_rollout_start()
+        num_collected_steps, num_collected_episodes = self.clock.unfinished_rollout
+        continue_training = True
+        while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
+            # SB3 runs past the budget to finish a rollout, so that short calls would add up to more than one long one.
+            if self.num_timesteps >= self._total_timesteps and self.exploration_steps:
+                continue_training = False
+                break
+            actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
+            try:
+                new_obs, rewards, dones, infos = collection.checked_step(
+                    env, actions, self._vec_normalize_env, self.action_masking, self.num_timesteps + env.num_envs
+                )
+                self.num_timesteps += env.num_envs
+                num_collected_steps += 1
+                callback.update_locals(locals())
+                continue_training = bool(callback.on_step())
+                self._update_info_buffer(infos, dones)
+                self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            except BaseException:
+                self._last_obs = None  # the environments have moved on, so the next `learn` must reset them
+                raise
+            self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+            self._on_step()
+            for idx, done in enumerate(dones.tolist()):  # noqa: B007 (callbacks read it)
+                if done:
+                    num_collected_episodes += 1
+                    self._episode_num += 1
+                    if log_interval is not None and self._episode_num % log_interval == 0:
+                        self.dump_logs()
+            self.clock.unfinished_rollout = num_collected_steps, num_collected_episodes
+        if continue_training:
+            self.clock.unfinished_rollout = 0, 0
+            callback.on_rollout_end()
+        return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, continue_training)
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        assert self.env is not None
+        epsilon = 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
+        masks = self.env.env_method("action_masks") if self.action_masking else None
+        actions = self._act(self._last_obs, epsilon, self._generators["exploration"], masks)
+        return actions, actions.copy()  # a wrapper may write into the one that it gets
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        normalizer = self._vec_normalize_env
+        obs: Any = self._last_obs if normalizer is None else self._last_original_obs
+        self._remember(new_obs)
+        next_obs = collection.true_next_observation(self._last_original_obs, dones, infos, normalizer)
+        raw_reward = reward if normalizer is None else normalizer.get_original_reward()
+        replay_buffer.add(obs, next_obs, buffer_action, raw_reward, dones, infos)
+
+    def _remember(self, obs: Any) -> None:
+        self._last_obs = collection.copied(obs)
+        self._last_original_obs = raw_observation(self._vec_normalize_env, self._last_obs)
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        self._current_progress_remaining = self.clock.progress_remaining(num_timesteps, total_timesteps)
+
+    def _on_step(self) -> None:
+        self._n_calls += 1
+        if self.clock.advance(self.num_timesteps, self.n_envs, self._total_timesteps):
+            self.learner.copy_target()
+        self.exploration_rate = self.clock.epsilon(self.exploration_schedule)
+        self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        step = self._gradient_step
-        if step is None or not step.is_for(self.q_net, self.q_net_target):
-            step = self._prepare_update()
-        if not hasattr(self, "_logger"):
+        if not hasattr(self, "_logger"):  # called without `learn`
+            self._require_trainable()
             self._logger = configure_logger()
-        if not self._buffer_is_ready():
+        source, learner = self.batch_source, self.learner
+        if self._is_refilling() or not source.can_draw():
             return
-        self._update_learning_rate(self.policy.optimizer)
+        self._update_learning_rate(learner.policy.optimizer)
         self._range_keeper.check(self.replay_buffer, self._vec_normalize_env, self.gamma, self.num_timesteps)
-        for batch, slots in self._batches(gradient_steps, batch_size):
-            errors = step(batch, self._draw_noise(), self.policy.optimizer, self.max_grad_norm)
-            if self.prioritized:
-                self.replay_buffer.update_priorities(slots, errors.priorities.cpu().numpy())  # type: ignore[attr-defined]
+        for batch, slots in source.batches(gradient_steps, batch_size):
+            priorities = learner.update(batch)
+            source.update_priorities(slots, priorities)
             self._n_updates += 1
-            self._update_log.add(errors.figures)
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         if self.prioritized:
             self.logger.record("train/priority_beta", self.current_beta)
-        self._update_log.record_when_cheap(self.logger)
+        learner.log.record_when_cheap(self.logger)
 
-    def _draw_noise(self) -> Noise:
-        if not self.noisy:
-            return Noise()
-        return Noise(*to_device([self.q_net.draw_noise(self._generators["noise"]) for _ in Noise._fields], self.device))
-
-    def _buffer_is_ready(self) -> bool:
+    def _is_refilling(self) -> bool:
         """A run that goes on without its buffer first fills a new one, with the policy that it has learned."""
-        buffer = self.replay_buffer
-        stored = buffer.size() * self.n_envs
-        if not buffer.full and stored < min(
-            max(self.learning_starts, self.batch_size), self.num_timesteps - self.n_envs
-        ):
-            return False
-        return buffer.can_draw() if isinstance(buffer, TimelineReplayBuffer) else foreign.can_draw(buffer)
+        needed = min(max(self.learning_starts, self.batch_size), self.num_timesteps - self.n_envs)
+        return not self.replay_buffer.full and self.replay_buffer.size() * self.n_envs < needed
 
-    def _batches(self, n_updates: int, batch_size: int) -> Iterator[tuple[Batch, Any]]:
-        buffer, normalizer = self.replay_buffer, self._vec_normalize_env
-        self._share_horizon(buffer)
-        if isinstance(buffer, TimelineReplayBuffer) and not foreign.is_foreign(type(buffer)):
-            buffer.require_sampling(self._n_minibatches, self.prioritized, self.partition, self.action_masking)
-            return buffer.batches(n_updates, batch_size, self._generators["replay"], self.current_beta, normalizer)
-        return (
-            (foreign.draw_batch(buffer, self._n_minibatches, batch_size, self.gamma, normalizer), None)
-            for _ in range(n_updates)
-        )
+    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
+        rate = self.clock.learning_rate(self.lr_schedule, self.num_timesteps, self._current_progress_remaining)
+        self.logger.record("train/learning_rate", rate)
+        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
 
     def dump_logs(self) -> None:
-        self._update_log.record(self.logger)
+        self.learner.log.record(self.logger)
         super().dump_logs()
+
+    @property
+    def remaining_timesteps(self) -> int:
+        """The steps that the last call of `learn` did not get to."""
+        return max(self._total_timesteps - self.num_timesteps, 0)
+
+    @property
+    def current_beta(self) -> float:
+        """The exponent of the importance weights at this step."""
+        return self.clock.beta
+
+    # Acting
+
+    def predict(
+        self,
+        observation: Observation,
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+        deterministic: bool = False,
+        action_masks: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
+        """Act on the mean of the estimators. Unless `deterministic`, explore by ε and by the layers' noise.
+
+        :param action_masks: true for each legal action
+        """
+        if action_masks is None and self.action_masking:
+            warnings.warn(
+                "predict got no action_masks, so it may choose illegal actions. "
+                "Evaluate with sb3-contrib's MaskableEvalCallback or its evaluate_policy.",
+                stacklevel=2,
+            )
+        obs, is_batch = self._as_batch(observation)
+        epsilon = self.exploration_rate if self.evaluation_eps is None else self.evaluation_eps
+        actions = self._act(obs, epsilon, None if deterministic else self._generators["prediction"], action_masks)
+        return actions if is_batch else actions.squeeze(0), state
+
+    def _as_batch(self, observation: Any) -> tuple[Any, bool]:
+        """The rows, and whether there was a batch. Rows as the environment gives them stay arrays, which is quicker."""
+        space = self.observation_space
+        if type(observation) is np.ndarray and observation.dtype == space.dtype:
+            if observation.shape == space.shape:
+                return observation[None], False
+            if observation.shape[1:] == space.shape and len(observation) in (1, self.n_envs):
+                return observation, True
+        return self.policy.obs_to_tensor(observation)
+
+    def _act(self, obs: Any, epsilon: float, rng: np.random.Generator | None, masks: Any) -> np.ndarray:
+        """Greedy without a generator. With one, each row has its own coin and its own noise."""
+        n_rows = len(next(iter(obs.values())) if isinstance(obs, dict) else obs)
+
+        def score() -> np.ndarray:
+            noise = [self.q_net.draw_noise(rng, n_rows)] if rng and self.noisy else []
+            return self.learner.scores(obs, *noise)
+
+        actions = epsilon_greedy(score, (n_rows, int(self.action_space.n)), epsilon, rng, masks)
+        return actions + first if (first := self.action_space.start) else actions
+
+    def q_values(self, observation: Observation) -> np.ndarray:
+        """Expected returns `[estimators, batch, actions]`, for observations as `predict` takes them."""
+        return self.policy.q_net.returns.mean(self._outputs(observation)).cpu().numpy()
+
+    def return_distribution(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
+        """Possible returns and their probabilities, each `[estimators, batch, actions, atoms or quantiles]`."""
+        values, probabilities = self.policy.q_net.returns.distribution(self._outputs(observation))
+        return values.cpu().numpy().copy(), probabilities.cpu().numpy()
+
+    @th.no_grad()
+    def _outputs(self, observation: Observation) -> th.Tensor:
+        network = self.policy.q_net
+        network.set_training_mode(False)
+        return network.outputs(network.preprocess(self.policy.obs_to_tensor(observation)[0]))
 
     @property
     def return_range(self) -> tuple[float, float] | None:
         """The lowest and the highest atom of a categorical agent, once they are known."""
         return self._range_keeper.range
+
+    # Saving and loading
 
     def save(self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None) -> None:
         """As in SB3, but whatever happens, `path` holds either the old file or the whole new one."""
@@ -430,12 +515,13 @@ class ComposedDQN(ScheduledDQN):
         self._adopt_buffer(buffer_file.load(path, self._make_replay_buffer, trusted), truncate_last_traj)
 
     def _adopt_buffer(self, buffer: ReplayBuffer, truncate: bool = True) -> None:
-        self._share_horizon(buffer)
-        if truncate:
-            foreign.truncate(buffer)
         self.replay_buffer = buffer
+        share_horizon(buffer, self.settings)
+        if truncate:
+            self.batch_source.truncate()
         if buffer.buffer_size != self.buffer_size // self.n_envs:
-            self.buffer_size = buffer.buffer_size * self.n_envs
+            vars(self.settings)["buffer_size"] = buffer.buffer_size * self.n_envs
+            self._follow_settings(["buffer_size"])
 
     @classmethod
     def from_dqn(cls, dqn: DQN, env: GymEnv | str | None = None, **settings: Any) -> Self:
@@ -445,17 +531,3 @@ class ComposedDQN(ScheduledDQN):
         :param settings: arguments to change
         """
         return conversion.from_dqn(cls, dqn, env, settings)
-
-    @classmethod
-    def _unbuilt(
-        cls, policy: Any, env: GymEnv | str | None, spaces: tuple[Any, Any], n_envs: int, device: th.device | str
-    ) -> Self:
-        """A model for these spaces, with or without an environment, that awaits `_setup_model`."""
-        model = cls(policy=policy, env=env, device=device, _init_setup_model=False)  # type: ignore[arg-type]
-        if model.env is None:
-            model.n_envs = n_envs
-        else:
-            check_for_correct_spaces(model.env, *spaces)
-        # Equal Dict spaces may order their keys differently, and the weights follow the stored order.
-        model.observation_space, model.action_space = spaces
-        return model

@@ -1,80 +1,78 @@
-"""What changes with the step count: ε, β, the learning rate and the target network."""
+"""What changes with the step count: ε, β, the learning rate, and when the target network is due."""
 
-import torch as th
-from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
+from dataclasses import asdict, dataclass
+from typing import Any
 
-from sb3_double.agent.collection import ActingDQN
-from sb3_double.schedules import Ramp, StepSchedule
+from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.utils import LinearSchedule
+
+from sb3_double.schedules import StepSchedule
+from sb3_double.settings import Settings
 
 
-class ScheduledDQN(ActingDQN):
-    prioritized: str | bool
-    priority_beta: float
-    priority_beta_steps: int | None
-    _steps_since_target_update = 0
+@dataclass
+class Ramp:
+    """A fraction that rises from 0 to 1 and never goes back, even when its end is moved."""
+
+    first_step: int = 0
+    fraction: float = 0.0
+
+    def advance(self, step: int, length: float) -> None:
+        if self.fraction < 1:
+            self.fraction = max(self.fraction, min((step - self.first_step) / length, 1.0))
+
+
+class Clock:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.steps_since_target_update = 0
+        self.restart()
+
+    def restart(self) -> None:
+        self.ramps = {"exploration": Ramp(), "beta": Ramp()}
+        self.progress_origin = 0, 1.0
+        """The step and the remaining progress from which one of SB3's schedules runs to the end of the run."""
+        self.unfinished_rollout = 0, 0
+        """Steps and episodes collected towards the next update when training stopped."""
+
+    def advance(self, step: int, n_steps: int, last_step: int) -> bool:
+        """Move on by `n_steps`, to `step`. Tell whether a target copy is due."""
+        settings, exploration = self.settings, self.ramps["exploration"]
+        exploration.advance(step, settings.exploration_steps or last_step - exploration.first_step)
+        if settings.prioritized:
+            self.ramps["beta"].advance(step, settings.priority_beta_steps or last_step)
+        n_due, self.steps_since_target_update = divmod(
+            self.steps_since_target_update + n_steps, settings.target_update_interval
+        )
+        return n_due > 0
+
+    def progress_remaining(self, step: int, last_step: int) -> float:
+        first_step, remaining = self.progress_origin
+        return remaining * max(1.0 - (step - first_step) / max(last_step - first_step, 1), 0.0)
+
+    def exploration_schedule(self) -> Schedule:
+        settings = self.settings
+        end = 1.0 if settings.exploration_steps else settings.exploration_fraction
+        return LinearSchedule(settings.exploration_initial_eps, settings.exploration_final_eps, end)
+
+    def epsilon(self, schedule: Schedule) -> float:
+        return schedule(1.0 - self.ramps["exploration"].fraction)
 
     @property
-    def remaining_timesteps(self) -> int:
-        """The steps that the last call of `learn` did not get to."""
-        return max(self._total_timesteps - self.num_timesteps, 0)
+    def beta(self) -> float:
+        first = self.settings.priority_beta if self.settings.prioritized else 1.0
+        return first + (1.0 - first) * self.ramps["beta"].fraction
 
-    @property
-    def current_beta(self) -> float:
-        """The exponent of the importance weights at this step."""
-        first = self.priority_beta if self.prioritized else 1.0
-        return first + (1.0 - first) * self._beta_ramp.fraction
-
-    def _setup_schedules(self) -> None:
-        self._setup_lr_schedule()
-        self.exploration_schedule = LinearSchedule(
-            self.exploration_initial_eps,
-            self.exploration_final_eps,
-            1.0 if self.exploration_steps else self.exploration_fraction,
-        )
-
-    def _restart_schedules(self) -> None:
-        self._exploration_ramp, self._beta_ramp = Ramp(), Ramp()
-        self._progress_origin = (0, 1.0)
-        """The step and the remaining progress from which a learning-rate schedule runs to the end of the run."""
-
-    def _plan_schedules(self, total_timesteps: int, reset_num_timesteps: bool) -> None:
-        if reset_num_timesteps:
-            self._restart_schedules()
-            self._unfinished_rollout = 0, 0
-        elif total_timesteps != self.remaining_timesteps:
-            # An interrupted schedule goes on from where it is. A finished one is laid over the longer run, as in SB3.
-            here = self.num_timesteps, self._current_progress_remaining
-            self._progress_origin = here if self.remaining_timesteps else (0, 1.0)
-        if not self._exploration_ramp.fraction:
-            self.exploration_rate = self.exploration_initial_eps
-
-    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
-        first_step, remaining = self._progress_origin
-        self._current_progress_remaining = remaining * max(
-            1.0 - (num_timesteps - first_step) / max(total_timesteps - first_step, 1), 0.0
-        )
-
-    def _on_step(self) -> None:
-        self._n_calls += 1
-        self._steps_since_target_update += self.n_envs
-        if self._steps_since_target_update >= self.target_update_interval:
-            self._steps_since_target_update %= self.target_update_interval
-            self.policy.update_target(self.tau)
-        ramp = self._exploration_ramp
-        elapsed = ramp.advance(self.num_timesteps, self.exploration_steps or self._total_timesteps - ramp.first_step)
-        self.exploration_rate = self.exploration_schedule(1.0 - elapsed)
-        self.logger.record("rollout/exploration_rate", self.exploration_rate)
-        if self.prioritized:
-            self._beta_ramp.advance(self.num_timesteps, self.priority_beta_steps or self._total_timesteps)
-
-    def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
-        schedule, remaining = (
-            getattr(self.lr_schedule, "value_schedule", self.lr_schedule),
-            self._current_progress_remaining,
-        )
+    def learning_rate(self, schedule: Schedule, step: int, progress_remaining: float) -> float:
+        schedule = getattr(schedule, "value_schedule", schedule)
         if isinstance(schedule, StepSchedule):
-            remaining = max(1.0 - self.num_timesteps / schedule.steps, 0.0)
-        rate = float(schedule(remaining))
-        self.logger.record("train/learning_rate", rate)
-        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
-            update_learning_rate(optimizer, rate)
+            progress_remaining = max(1.0 - step / schedule.steps, 0.0)
+        return float(schedule(progress_remaining))
+
+    def state_dict(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "settings"}
+        return state | {"ramps": {name: asdict(ramp) for name, ramp in self.ramps.items()}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        ramps = self.ramps | {name: Ramp(**ramp) for name, ramp in state["ramps"].items()}
+        vars(self).update({name: state[name] for name in self.state_dict() if name in state}, ramps=ramps)

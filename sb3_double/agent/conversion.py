@@ -8,14 +8,14 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.dqn.policies import QNetwork as StockQNetwork
 from torch import nn
 
+from sb3_double.agent.building import unbuilt
+from sb3_double.agent.clock import Ramp
 from sb3_double.networks.extractors import NatureConvolutions
 from sb3_double.networks.layers import PerSlice
 from sb3_double.networks.q_network import QNetwork
+from sb3_double.options import NAMES, OPTIONS, read_options
 from sb3_double.replay.foreign import copy_transitions
-from sb3_double.schedules import Ramp
-from sb3_double.settings.checks import resolve, without_epsilon_if_noisy
-from sb3_double.settings.defaults import COMMON
-from sb3_double.settings.values import NAMES
+from sb3_double.settings import Settings
 
 _STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 _COUNTERS = ("num_timesteps", "_total_timesteps", "_n_updates", "_episode_num", "_current_progress_remaining")
@@ -27,21 +27,23 @@ def from_dqn(cls: Any, dqn: DQN, env: Any, changes: dict[str, Any]) -> Any:
     changes = dict(changes)
     device = changes.pop("device", dqn.device)
     # Copies of one network that also shared their minibatches would never come to differ.
-    defaults = COMMON | cls.preset | _settings_of(dqn) | {"shared_batch": False}
+    defaults = {name: option.default for name, option in OPTIONS.items()} | cls.preset
+    defaults |= _settings_of(dqn) | {"shared_batch": False}
     defaults["identical_init"] = changes.get("n_estimators", defaults["n_estimators"]) > 1
-    settings = resolve(changes, without_epsilon_if_noisy(changes, defaults))
+    settings = Settings(read_options(defaults), NAMES).changed(changes)
     for name in ("dueling", "n_atoms", "n_quantiles", "shared_bias"):
-        if settings[name]:
-            raise ValueError(f"A DQN's weights do not fit a network with {name}={settings[name]!r}.")
+        if value := getattr(settings, name):
+            raise ValueError(f"A DQN's weights do not fit a network with {name}={value!r}.")
 
-    model = cls._unbuilt(
-        dqn.policy_class, env or dqn.env, (dqn.observation_space, dqn.action_space), dqn.n_envs, device
+    model = unbuilt(
+        cls, dqn.policy_class, env or dqn.env, (dqn.observation_space, dqn.action_space), dqn.n_envs, device
     )
-    vars(model).update(settings | {name: getattr(dqn, name) for name in _COUNTERS})
+    model.settings.adopt(settings)
+    vars(model).update({name: getattr(dqn, name) for name in _COUNTERS})
     if any(name.startswith("exploration_") for name in changes):
-        model._exploration_ramp = Ramp(dqn.num_timesteps)
+        model.clock.ramps["exploration"] = Ramp(dqn.num_timesteps)
     elif dqn.num_timesteps:
-        model._exploration_ramp = Ramp(0, min(1 - dqn._current_progress_remaining, 1.0))
+        model.clock.ramps["exploration"] = Ramp(0, min(1 - dqn._current_progress_remaining, 1.0))
         model.exploration_rate = dqn.exploration_rate
     model._setup_model()
     _copy_weights(dqn.q_net, model.q_net)

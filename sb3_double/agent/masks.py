@@ -36,13 +36,3 @@ def prepare_for_masks(env: VecEnv) -> None:
             "Otherwise the mask of the last state before a time limit is lost."
         )
     inner.envs = [RecordActionMasks(single) for single in inner.envs]
-
-
-def checked_masks(masks: Any, n_rows: int, n_actions: int) -> np.ndarray:
-    masks = np.asarray(masks, bool)
-    if masks.size != n_rows * n_actions:
-        raise ValueError(f"action_masks has shape {masks.shape}, but there are {n_rows} × {n_actions} actions.")
-    masks = masks.reshape(n_rows, n_actions)
-    if not masks.any(1).all():
-        raise ValueError(f"action_masks allows no action in environment {masks.any(1).argmin()}.")
-    return masks

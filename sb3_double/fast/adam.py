@@ -1,18 +1,41 @@
-"""A shorter way to torch's fused Adam kernel."""
+"""A shorter way to torch's fused Adam kernel. The Python round it costs four times the kernel on a small network."""
 
+import functools
 from typing import Any
 
 import torch as th
+from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
 _ONE = th.ones(())
 
 
 def step_if_plain_adam(optimizer: Any) -> bool:
-    """Run the kernel on the optimizer's own state, if that is all that its `step` would do, and say if it was.
+    """Run the kernel on the optimizer's own state, if that is all that its `step` would do, and say if it was."""
+    if _global_optimizer_pre_hooks or _global_optimizer_post_hooks:
+        return False
+    return type(optimizer) is th.optim.Adam and _equals(type(optimizer).step) and _step(optimizer)
 
-    The Python round the kernel costs four times as much as the kernel does on a small network.
-    """
-    if type(optimizer) is not th.optim.Adam or "step" in vars(optimizer) or len(optimizer.param_groups) > 1:
+
+@functools.cache
+def _equals(torchs_step: Any) -> bool:
+    """Whether this torch, with this `step`, still does what the shortcut does."""
+    if not torchs_step.__module__.startswith("torch."):
+        return False
+    weights = [th.arange(3.0), th.arange(3.0)]
+    plain, quick = (th.optim.Adam([weight], 0.1, (0.5, 0.7), 0.2, fused=True) for weight in weights)
+    try:
+        for step in (quick.step, functools.partial(_step, quick)):
+            for weight in weights:
+                weight.grad = weight - 0.5
+            plain.step()
+            step()
+    except Exception:
+        return False
+    return th.equal(*weights)
+
+
+def _step(optimizer: Any) -> bool:
+    if "step" in vars(optimizer) or len(optimizer.param_groups) > 1:
         return False
     group = optimizer.param_groups[0]
     parameters = group["params"]
@@ -23,10 +46,9 @@ def step_if_plain_adam(optimizer: Any) -> bool:
     if not is_plain or not all(states) or any(gradient is None for gradient in gradients):
         return False
     steps = [state["step"] for state in states]
-    if steps[0].is_cpu:
-        th._foreach_add_(steps, _ONE, alpha=1)  # a plain 1 would be wrapped anew for each tensor
-    else:
-        th._foreach_add_(steps, 1)
+    if not steps[0].is_cpu:
+        return False
+    th._foreach_add_(steps, _ONE, alpha=1)  # a plain 1 would be wrapped anew for each tensor
     th._fused_adam_(
         parameters,
         gradients,

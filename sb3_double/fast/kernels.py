@@ -14,16 +14,16 @@ import torch as th
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from sb3_double.fast import blocks, onednn
+from sb3_double.fast import blocks
 from sb3_double.fast.operations import Array, Kernel, Operation
 
 
-def _bmm(out: Array, left: Array, right: Array, large: Callable[..., Tensor] = th.bmm) -> list[Kernel]:
+def _bmm(out: Array, left: Array, right: Array) -> list[Kernel]:
     if out[0].size * left.shape[-1] <= blocks.LARGEST_BLOCK:
         return [partial(a.dot, b, product) for a, b, product in zip(left, right, out, strict=True)]
     if blocks.suit(left.shape, right.shape):
         return [kernel for factors in zip(out, left, right, strict=True) for kernel in blocks.product(*factors)]
-    return [partial(large, th.from_numpy(left), th.from_numpy(right), out=th.from_numpy(out))]
+    return [partial(th.bmm, th.from_numpy(left), th.from_numpy(right), out=th.from_numpy(out))]
 
 
 def _baddbmm(out: Array, bias: Array, left: Array, right: Array) -> list[Kernel]:
@@ -80,7 +80,6 @@ def _elementwise(function: np.ufunc) -> Callable[..., list[Kernel]]:
 
 _TWINS: dict[str, Callable[..., list[Kernel]]] = {
     "bmm": _bmm,
-    "onednn_bmm": partial(_bmm, large=onednn.bmm),
     "baddbmm": _baddbmm,
     "relu": _relu,
     "threshold_backward": _threshold_backward,

@@ -1,14 +1,13 @@
 """The loss of one gradient step: tensors in, errors out. K estimators, M minibatches of B rows, Z atoms."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch as th
 from torch import Tensor, nn
 
 from sb3_double.learning.batch import Batch
-from sb3_double.learning.returns import Scalar
+from sb3_double.learning.returns import Returns, Scalar
 from sb3_double.learning.targets import TargetRule
-from sb3_double.networks.q_network import QNetwork
 
 
 class Noise(NamedTuple):
@@ -28,8 +27,20 @@ class Errors(NamedTuple):
     """The loss, the mean Q of the actions taken, the mean size of the TD error, and any gap between estimators"""
 
 
-class TemporalDifferenceLoss(nn.Module):
-    def __init__(self, online: QNetwork, target: QNetwork, selector: str, evaluator: str, rule: TargetRule) -> None:
+class Network(Protocol):
+    """What the objective needs of a network. `networks.QNetwork` describes each part."""
+
+    returns: Returns
+
+    def preprocess(self, obs: Any) -> Any: ...
+    def outputs(self, obs: Any, n_minibatches: int, noise: Tensor | None) -> Tensor: ...
+    def set_training_mode(self, mode: bool) -> None: ...
+
+
+class Objective(nn.Module):
+    """Turns a batch into a loss: the target, the prediction, and the distance between them."""
+
+    def __init__(self, online: Network, target: Network, selector: str, evaluator: str, rule: TargetRule) -> None:
         super().__init__()
         self.online, self.target = online, target
         self.selector, self.evaluator, self.rule = selector, evaluator, rule
@@ -40,6 +51,7 @@ class TemporalDifferenceLoss(nn.Module):
         with th.no_grad():
             # Dropout and batch statistics belong to the prediction, not to its target.
             online.set_training_mode(False)
+            self.target.set_training_mode(False)
             bootstrap, next_values = self.bootstrap(batch, noise)
             targets = returns.backup(bootstrap, batch.rewards, batch.discounts)
 

@@ -1,5 +1,6 @@
 """Layers that hold one slice of weights per estimator. Inputs and outputs are `[slices, rows, features]`."""
 
+import copy
 from collections.abc import Callable
 
 import torch as th
@@ -57,9 +58,10 @@ class PerSlice(nn.ModuleList):
 
 def stacked_activation(make: Callable[[], nn.Module], slices: int) -> nn.Module:
     activation = make()
-    return PerSlice(make() for _ in range(slices)) if activation.state_dict() else activation
+    return PerSlice(copy.deepcopy(make()) for _ in range(slices)) if activation.state_dict() else activation
 
 
 def in_bfloat16(x: Tensor) -> bool:
     """Whether products with this tensor are being cast down."""
-    return th.is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+    device = "cpu" if x.is_cpu else x.device.type
+    return th.amp.is_autocast_available(device) and th.is_autocast_enabled(device)

@@ -56,9 +56,9 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
         return FlattenExtractor
 
     def _build(self, lr_schedule: Schedule) -> None:
-        self.q_net = self.make_q_net()
+        self.q_net = self.make_q_net().eval()
         self.net_arch = self.q_net.net_arch
-        self.q_net_target = copy.deepcopy(self.q_net).eval()
+        self.q_net_target = copy.deepcopy(self.q_net)
         kwargs = {"lr": lr_schedule(1), **self.optimizer_kwargs}
         if self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and "foreach" not in kwargs:
             kwargs.setdefault("fused", True)

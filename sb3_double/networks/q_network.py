@@ -1,6 +1,7 @@
 """All estimators as one SB3 Q-network: preprocessing, extractors, head and return representation."""
 
 import copy
+import inspect
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
 from sb3_double.networks.extractors import GridExtractor, NatureConvolutions, floats_channels_last
 from sb3_double.networks.head import Head, HiddenLayer
 from sb3_double.networks.layers import StackedLinear
-from sb3_double.networks.storable import StorablePolicy
+from sb3_double.networks.storable import StorablePolicy, without_float64
 
 _OWN_CONVOLUTIONS = (NatureConvolutions, GridExtractor)
 _PLAIN_LAYERS = {
@@ -93,19 +94,23 @@ class QNetwork(StorablePolicy):
         if identical_init:
             self.head.copy_first_estimator()
 
-        self.inspect_layers()
         self._is_image = is_image_space(observation_space)
         self._is_plain_box = isinstance(observation_space, spaces.Box) and not self._is_image
 
-    def inspect_layers(self) -> None:
-        """Any layer that is not known to be plain may have modes, or state in Python."""
-        self.has_modes = not set(map(type, self.modules())) <= {QNetwork, *_PLAIN_LAYERS}
-        """Whether training mode can matter. Switching costs as much as a small forward pass."""
+    @property
+    def device(self) -> th.device:
+        return next(self.head.parameters()).device
+
+    @property
+    def is_plain(self) -> bool:
+        """Any layer that we do not know may have modes, or state in Python."""
+        return all(type(module) in _PLAIN_LAYERS or type(module) is QNetwork for module in self.modules())
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         if self.features_extractor_class is NatureCNN:
             return NatureConvolutions(self.observation_space, **self.features_extractor_kwargs)  # type: ignore[arg-type]
-        return super().make_features_extractor()
+        # The copy parts it from any module that the user passed in, and so from other estimators and models.
+        return copy.deepcopy(super().make_features_extractor())
 
     def _count_shared(self, shared_layers: int | str, n_hidden: int) -> int:
         count = {"extractor": 0, "all": n_hidden}[shared_layers] if isinstance(shared_layers, str) else shared_layers
@@ -130,6 +135,12 @@ class QNetwork(StorablePolicy):
             features = features.detach() + (features - features.detach()) * 0.5**0.5
         return head(features, n_minibatches, noise)
 
+    def as_tensors(self, obs: Any) -> Any:
+        if isinstance(obs, dict):
+            return {key: self.as_tensors(part) for key, part in obs.items()}
+        is_ready = (device := self.device).type == "cpu" or isinstance(obs, Tensor)
+        return th.as_tensor(obs if is_ready else without_float64(obs), device=device)
+
     def preprocess(self, obs: Any) -> PyTorchObs:
         if self._is_plain_box:
             return obs.float()
@@ -146,7 +157,7 @@ class QNetwork(StorablePolicy):
     def _features(self, obs: PyTorchObs, n_minibatches: int) -> Tensor:
         def extract(extractor: nn.Module, rows: Any) -> Tensor:
             # Several passes share these rows, and a user's extractor may scale them in place.
-            return extractor(_copy(rows) if self.has_modes else rows)
+            return extractor(rows if type(extractor) in _PLAIN_LAYERS else _copy(rows))
 
         first, others = self.features_extractor, self.other_extractors
         if others:
@@ -154,17 +165,10 @@ class QNetwork(StorablePolicy):
             return th.stack(
                 [extract(extractor, rows) for extractor, rows in zip([first, *others], inputs, strict=True)]
             )
-        if n_minibatches > 1 and self.has_modes:
+        if n_minibatches > 1 and self.training:
             # Batch statistics would carry one estimator's minibatch into the other's gradient.
             return th.cat([extract(first, rows) for rows in _split(obs, n_minibatches)]).unsqueeze(0)
         return extract(first, obs).unsqueeze(0)
-
-    @property
-    def is_recordable(self) -> bool:
-        """Whether a pass is sure to do the same operations each time, and is small enough to gain by a recording."""
-        is_small = type(self.features_extractor) in (FlattenExtractor, GridExtractor)
-        is_flat = not isinstance(self.observation_space, spaces.Dict)
-        return is_small and is_flat and not self.has_modes and self.device.type == "cpu"
 
     def values(self, obs: PyTorchObs, noise: Tensor | None = None) -> Tensor:
         """Expected returns, `[estimators, batch, actions]`."""
@@ -184,7 +188,8 @@ class QNetwork(StorablePolicy):
         return np.copysign(np.sqrt(np.abs(normal)), normal)
 
     def set_training_mode(self, mode: bool) -> None:
-        if self.has_modes:
+        """Switching costs as much as a small forward pass, so plain layers stay in evaluation mode."""
+        if not self.is_plain if mode else any(module.training for module in self.modules()):
             self.train(mode)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
@@ -192,6 +197,10 @@ class QNetwork(StorablePolicy):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return dict(self._arguments)
+
+
+NETWORK_OPTIONS = tuple(inspect.getfullargspec(QNetwork).kwonlyargs)
+"""The agent's options that the policy is built from."""
 
 
 def _copy(obs: PyTorchObs) -> PyTorchObs:

@@ -1,20 +1,34 @@
 """`save` and `load` for a policy or a Q-network on its own."""
 
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_device
 
+from sb3_double.networks.seeding import DrawingFrom
 from sb3_double.saving.archive import File, reading, writing
 from sb3_double.saving.classes import require_proper_classes
 from sb3_double.saving.codec import refuse_withheld
+
+
+def without_float64(obs: Any) -> Any:
+    """Only the CPU is sure to have it."""
+    if isinstance(obs, dict):
+        return {key: without_float64(part) for key, part in obs.items()}
+    return np.asarray(obs, np.float32) if np.asarray(obs).dtype == np.float64 else obs
 
 
 class StorablePolicy(BasePolicy):
     """SB3's versions unpickle, and write in place."""
 
     _file_kind: ClassVar[str]
+
+    def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+            self.predict(observation)  # type: ignore[arg-type]  # raises SB3's explanation of (obs, info)
+        return super().obs_to_tensor(observation if self.device.type == "cpu" else without_float64(observation))
 
     def save(self, path: File) -> None:
         with writing(path, "", self._file_kind) as archive:
@@ -29,7 +43,7 @@ class StorablePolicy(BasePolicy):
             refuse_withheld(name, value)
         if not trusted:
             require_proper_classes(arguments)
-        with th.random.fork_rng(devices=[]):
+        with DrawingFrom(0):
             module = cls(**arguments)
         module.load_state_dict(weights)
         return module.to(get_device(device))

@@ -22,8 +22,8 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.agent.return_range import ReturnRangeError
+from sb3_double.options import read_options
 from sb3_double.saving.archive import reading
-from sb3_double.settings.values import read_values
 from sb3_double.validation import Real, read, whole
 from sb3_double.zoo.blocks import HYPERPARAMS, find_block, overridden
 
@@ -124,7 +124,7 @@ class Manager(ExperimentManager):
             is_checkpoint, stored = archive.kind == "checkpoint", archive.values("data")["settings"]
         # A checkpoint is the same run, so only the command line may change it.
         names = hyperparams.keys() & (self.custom_hyperparams or {}) if is_checkpoint else hyperparams.keys()
-        given = read_values({name: hyperparams[name] for name in names - {"policy", "policy_kwargs"}})
+        given = read_options({name: hyperparams[name] for name in names - {"policy", "policy_kwargs"}})
         # Passing an unchanged exploration setting again would start a new ε schedule.
         changes = {
             name: value for name, value in given.items() if not name.startswith("exploration_") or value != stored[name]

@@ -13,6 +13,7 @@ from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.learning.exploration import epsilon_greedy
 from sb3_double.overestimation import measure_overestimation
 from sb3_double.overestimation.environment import evaluation_env, global_generators_kept
 from sb3_double.study.run.builder import RunBuilder
@@ -87,8 +88,8 @@ def _play(model: Any, env: VecEnv, epsilon: float, deterministic: bool, seed: in
         masks = {"action_masks": get_action_masks(env)} if getattr(model, "action_masking", False) else {}
         actions, state = model.predict(obs, state, starts, deterministic=deterministic, **masks)
         if epsilon:
-            draws = rng.random((env.num_envs, model.action_space.n)) + masks.get("action_masks", 0)
-            random_actions = draws.argmax(axis=1) + model.action_space.start
-            actions = np.where(rng.random(env.num_envs) < epsilon, random_actions, actions)
+            first, legal = model.action_space.start, masks.get("action_masks")
+            chosen = 1.0 * (actions[:, None] == first + np.arange(model.action_space.n))
+            actions = first + epsilon_greedy(chosen.copy, chosen.shape, epsilon, rng, legal)
         obs, _, starts, _ = env.step(actions)
     return [scores[number - 1] for scores, number in games]

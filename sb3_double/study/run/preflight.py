@@ -14,10 +14,10 @@ import psutil
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 
+from sb3_double.options import NAMES
 from sb3_double.presets import AGENTS
 from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.foreign import reserved_bytes
-from sb3_double.settings.values import NAMES
 from sb3_double.study.errors import StudyError, one_line, require_known
 from sb3_double.study.plan.runs import Cell, Run
 from sb3_double.study.run.builder import RunBuilder

@@ -7,6 +7,7 @@ from typing import Any
 import optuna
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 
+from sb3_double.options import is_real_option
 from sb3_double.study.errors import StudyError, require_known
 from sb3_double.study.plan.runs import Cell
 from sb3_double.study.run.preflight import setting_names
@@ -105,7 +106,7 @@ class _Asking:
             labels = [json.dumps(choice) if isinstance(choice, list | dict) else choice for choice in choices]
             return choices[labels.index(self._trial.suggest_categorical(name, labels))]
         low, high = self._ranges[name]["low"], self._ranges[name]["high"]
-        is_whole = isinstance(low + high, int) and not is_real
+        is_whole = isinstance(low + high, int) and not is_real and not is_real_option(name)
         suggest = self._trial.suggest_int if is_whole else self._trial.suggest_float
         return suggest(name, low, high, log=low > 0 and high >= _LOG_SCALE_RATIO * low)
 

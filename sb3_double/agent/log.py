@@ -3,7 +3,7 @@
 from stable_baselines3.common.logger import Logger
 from torch import Tensor
 
-from sb3_double.fast.step import require_finite
+from sb3_double.learning.gradient import require_finite
 
 _KEYS = ("train/loss", "train/q_mean", "train/td_error", "train/estimator_gap")
 _UPDATES_BETWEEN_GPU_READS = 100

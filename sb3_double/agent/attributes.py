@@ -1,0 +1,33 @@
+"""Makes `model.gamma = 0.9` a change of the settings, which is checked and takes effect, or is refused."""
+
+from typing import Any, TypeVar
+
+from sb3_double.options import OPTIONS
+
+Agent = TypeVar("Agent", bound=type)
+
+
+class _Setting:
+    """It has no `__get__`, so Python reads the value from `vars(model)`, where SB3's callbacks look for it too."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __set__(self, model: Any, value: Any) -> None:
+        if "settings" not in vars(model):  # SB3's constructor is at work
+            vars(model)[self.name] = value
+            return
+        settings = model.settings.changed({self.name: value})
+        names = settings.differences(model.settings)
+        for name in names if "learner" in vars(model) else ():
+            if (change := OPTIONS[name].change) != "live":
+                remedy = "Pass it to load or load_checkpoint" if change == "on load" else "Build a new model"
+                raise AttributeError(f"{name} cannot change once the model is built. {remedy}.")
+        model.settings.adopt(settings)
+        model._follow_settings({self.name, *names})
+
+
+def expose_settings(agent: Agent) -> Agent:
+    for name in OPTIONS:
+        setattr(agent, name, _Setting(name))
+    return agent

@@ -1,0 +1,126 @@
+"""The networks, the optimizer, and one update of them."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch as th
+from torch import Tensor
+
+from sb3_double.agent.log import UpdateLog
+from sb3_double.learning.batch import Batch
+from sb3_double.learning.gradient import backpropagate, clip
+from sb3_double.learning.objective import Errors, Noise, Objective
+from sb3_double.learning.targets import RULES, TargetRule
+from sb3_double.networks.policies import MlpPolicy
+from sb3_double.replay.transfer import to_device
+from sb3_double.saving.codec import refuse_withheld
+from sb3_double.settings import Settings
+
+try:
+    from sb3_double.fast.shortcuts import Shortcuts
+except (ImportError, AttributeError):  # the folder is gone, or torch has moved something that it uses
+    Shortcuts = None  # type: ignore[assignment, misc]
+
+
+class Learner:
+    """:param generators: the agent's, of which one draws the noise of noisy layers"""
+
+    objective: Objective
+    shortcuts: "Shortcuts | None"
+    _loss: Callable[[Batch, Noise], tuple[Tensor, Errors]]
+
+    def __init__(self, policy: MlpPolicy, settings: Settings, generators: dict[str, np.random.Generator]) -> None:
+        self.policy, self.settings, self.generators = policy, settings, generators
+        self.log = UpdateLog()
+        self._built_from: tuple[Any, ...] = ()
+
+    def update(self, batch: Batch) -> Tensor:
+        """One gradient step. Returns the rows' new priorities, `[estimators, batch]`."""
+        self.prepare()
+        noise, optimizer = self.draw_noise(), self.policy.optimizer
+        errors, gradients = self._gradients(batch, noise)
+        clip(gradients, self.settings.max_grad_norm)
+        if not (self.shortcuts and self.shortcuts.step(optimizer)):
+            optimizer.step()
+        self.log.add(errors.figures)
+        return errors.priorities
+
+    def _gradients(self, batch: Batch, noise: Noise) -> tuple[Errors, list[Tensor]]:
+        is_float32 = self.settings.precision == "float32"
+        if is_float32 and self.shortcuts and (replayed := self.shortcuts.gradients(batch, noise)):
+            return replayed
+        if is_float32:
+            loss, errors = self._loss(batch, noise)
+        else:
+            with th.autocast(batch.actions.device.type, th.bfloat16):
+                loss, errors = self._loss(batch, noise)
+        return errors, backpropagate(loss, self.policy.q_net.parameters())
+
+    def copy_target(self) -> None:
+        self.policy.update_target(self.settings.tau)
+
+    def draw_noise(self) -> Noise:
+        if not self.settings.noisy:
+            return Noise()
+        network, generator = self.policy.q_net, self.generators["noise"]
+        return Noise(*to_device([network.draw_noise(generator) for _ in Noise._fields], network.device))
+
+    def scores(self, obs: Any, *noise: np.ndarray) -> np.ndarray:
+        """`[rows, actions]`, ranked as the estimators' mean ranks them."""
+        self.prepare()
+        if self.shortcuts and (scores := self.shortcuts.scores(obs, *noise)) is not None:
+            return scores
+        network = self.policy.q_net
+        network.set_training_mode(False)
+        return network.scores(*map(network.as_tensors, (obs, *noise))).cpu().numpy()
+
+    def prepare(self) -> None:
+        """Build the objective, and again whenever a network or a setting that it rests on has been replaced."""
+        settings, networks = self.settings, (self.policy.q_net, self.policy.q_net_target)
+        basis = *networks, settings.selector, settings.evaluator, settings.target_rule, settings.compile, settings.eager
+        if basis == self._built_from:
+            return
+        self.objective = Objective(*networks, settings.selector, settings.evaluator, find_rule(settings.target_rule))
+        self._loss = th.compile(self.objective, dynamic=False) if settings.compile else self.objective
+        self.shortcuts = None if settings.eager or Shortcuts is None else Shortcuts(self.objective, settings.compile)
+        self._built_from = basis
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy of a recording would no longer share the weights, so a copied learner makes its own."""
+        return vars(Learner(self.policy, self.settings, self.generators))
+
+    def state_dict(self) -> dict[str, Any]:
+        """What the user may have changed, and torch's own state dicts leave out."""
+        names = {weight: name for name, weight in self.policy.named_parameters()}
+        optimizer = self.policy.optimizer
+        return {
+            "frozen": [name for weight, name in names.items() if not weight.requires_grad],
+            "optimizer": type(optimizer),
+            "groups": [[names.get(weight) for weight in group["params"]] for group in optimizer.param_groups],
+        }
+
+    def load_state_dict(self, state: dict[str, Any], optimizer_state: dict[str, Any] | None) -> None:
+        """:param optimizer_state: None leaves the optimizer as it is"""
+        weights, present = dict(self.policy.named_parameters()), self.state_dict()
+        for name, weight in weights.items():
+            weight.requires_grad_(name not in state["frozen"])
+        if optimizer_state is None or all(state[key] == present[key] for key in ("optimizer", "groups")):
+            return
+        refuse_withheld("optimizer", kind := state["optimizer"])
+        # A weight from outside the policy is not in the file. A stand-in keeps the others' state in its place.
+        groups = [{"params": [weights.get(name, th.zeros(0)) for name in names]} for names in state["groups"]]
+        accepted = inspect.signature(kind).parameters.keys() - {"params"}
+        arguments = {key: value for key, value in optimizer_state["param_groups"][0].items() if key in accepted}
+        self.policy.optimizer = kind(groups, **arguments)
+
+
+def find_rule(rule: str | TargetRule) -> TargetRule:
+    if not isinstance(rule, str):
+        return rule
+    try:
+        return RULES.get(rule) or pkgutil.resolve_name(rule)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"target_rule={rule!r} cannot be imported: {error}") from error

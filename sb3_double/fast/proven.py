@@ -1,0 +1,90 @@
+"""Replays a recording only while it is sure to give the plain answer."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch as th
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
+
+from sb3_double.fast.recording import CompiledRecording, Recording
+from sb3_double.fast.watch import Watch
+
+_MOST_RECORDINGS = 8
+# In calls. A network that keeps changing runs plainly, until the recordings made for it have been paid off.
+_COST_OF_RECORDING, _MOST_DEBT = 100, 800
+_TRIALS = 3
+
+
+class Proven:
+    """Calls a function of tensors with NumPy arrays, or returns None if the caller must take the plain path.
+
+    The next call overwrites the tensors returned.
+
+    :param module: holds all that the function depends on
+    :param is_recordable: asked again whenever the module has changed
+    :param differentiated: the part of the module whose gradient the function takes
+    :param compiled: turn each recording into C++
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        module: nn.Module,
+        is_recordable: Callable[[], bool] = lambda: True,
+        differentiated: nn.Module | None = None,
+        compiled: bool = False,
+    ) -> None:
+        self._function, self._module, self._is_recordable = function, module, is_recordable
+        self._differentiated, self._compiled = differentiated, compiled
+        self._watch: Watch | None = None
+        self._is_possible, self._has_failed, self._debt = False, False, 0
+        self.recordings: dict[tuple[Any, ...], Recording | CompiledRecording] = {}
+
+    def __call__(self, *inputs: np.ndarray) -> Any:
+        if self._has_failed:
+            return None
+        try:
+            recording = self._recording_for(inputs)
+        except Exception as error:  # whatever it is, the plain path either works or raises it again
+            self._has_failed = True
+            warnings.warn(f"sb3_double goes on without its fast path: {error!r}", stacklevel=2)
+            return None
+        # Also on the first call, so that a resumed run rounds exactly as one that never stopped.
+        return recording and recording.run(inputs)
+
+    def _recording_for(self, inputs: Sequence[np.ndarray]) -> Recording | CompiledRecording | None:
+        self._debt -= self._debt > 0
+        if self._watch is None or not self._watch.is_unchanged:
+            self._watch = Watch(self._module, [*self._differentiated.parameters()] if self._differentiated else [])
+            self._is_possible, self.recordings = self._is_recordable() and not self._watch.has_users_code, {}
+        if not self._is_possible or self._watch.is_intercepted:
+            return None
+        key = tuple([(array.shape, array.dtype) for array in inputs])
+        if (recording := self.recordings.get(key)) or self._debt > _MOST_DEBT:
+            return recording
+        if len(self.recordings) == _MOST_RECORDINGS:
+            self.recordings.clear()
+        self._debt += _COST_OF_RECORDING
+        return self.recordings.setdefault(key, self._record(inputs))
+
+    def _record(self, inputs: Sequence[np.ndarray]) -> Recording | CompiledRecording:
+        recording: Recording | CompiledRecording
+        if self._compiled:
+            recording = CompiledRecording(self._function, inputs, [*self._module.parameters(), *self._module.buffers()])
+        else:
+            recording = Recording(self._function, inputs)
+        # Rounding can break a tie between actions either way. A tie is in one trial's rows, and a fault in all.
+        for trial in range(_TRIALS):
+            others = [np.resize(x[trial::_TRIALS] if len(x) >= _TRIALS else x[..., ::-1], x.shape) for x in inputs]
+            replayed, plain = recording.run(others), self._function(*map(th.from_numpy, others))
+            if all(map(_agree, tree_leaves(replayed), tree_leaves(plain))):
+                return recording
+        raise ArithmeticError("its result differs from the plain one")
+
+
+def _agree(replayed: Tensor, plain: Tensor) -> bool:
+    size = plain.abs().max().item()
+    return not np.isfinite(size) or bool((replayed - plain).abs().max() <= 1e-3 * size + 1e-6)

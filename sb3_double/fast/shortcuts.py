@@ -1,0 +1,86 @@
+"""All that the learner sees of this folder. Each shortcut may decline, and then the plain code runs."""
+
+import threading
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from torch import Tensor
+
+from sb3_double.fast.adam import step_if_plain_adam
+from sb3_double.fast.proven import Proven
+from sb3_double.learning.batch import Batch
+from sb3_double.learning.objective import Errors, Noise, Objective
+from sb3_double.learning.targets import RULES
+from sb3_double.networks.extractors import GridExtractor
+
+if not "2.13" <= th.__version__ < "2.17":
+    raise ImportError(f"The fast path rests on torch's insides, and has not been tested with {th.__version__}.")
+
+_FEWEST_IN_OWN_VECTOR = 2**14  # from here, copying a gradient costs more than a call of its own
+
+
+def _is_recordable(network: Any) -> bool:
+    """Whether a pass is sure to do the same operations each time, and is small enough to gain by a recording."""
+    is_small = type(network.features_extractor) in (FlattenExtractor, GridExtractor)
+    is_flat = not isinstance(network.observation_space, spaces.Dict)
+    return is_small and is_flat and network.is_plain and network.device.type == "cpu"
+
+
+class Shortcuts:
+    def __init__(self, objective: Objective, compiled: bool) -> None:
+        online: Any = objective.online
+        self._objective, self._online = objective, online
+        self._acting = threading.Lock()  # threads that call `predict` would share a recording's memory
+        self.recorded_scores = Proven(lambda *inputs: online.scores(*inputs), online, partial(_is_recordable, online))
+        self.recorded_gradients = Proven(self._flat_gradients, objective, self._can_record_update, online, compiled)
+
+    def scores(self, obs: Any, *noise: np.ndarray) -> np.ndarray | None:
+        with self._acting:
+            scores = self.recorded_scores(obs, *noise) if isinstance(obs, np.ndarray) else None
+            return None if scores is None else scores.numpy().copy()
+
+    def gradients(self, batch: Batch, noise: Noise) -> tuple[Errors, list[Tensor]] | None:
+        """Leaves the gradients on the weights. The list has the same memory, in fewer pieces."""
+        if isinstance(batch.observations, dict) or not batch.actions.is_cpu:
+            return None
+        fields: tuple[Any, ...] = (*batch, *noise)
+        self._given = [field is not None for field in fields]
+        with np.errstate(all="ignore"):  # clipping reports a divergence
+            result = self.recorded_gradients(*[field.numpy() for field in fields if field is not None])
+        if result is None:
+            return None
+        errors, vectors, gradients = result
+        for name, weight in self._weights.items():
+            if weight.grad is not (gradient := gradients.get(name)):
+                weight.grad = gradient
+        return errors, vectors
+
+    def step(self, optimizer: th.optim.Optimizer) -> bool:
+        return step_if_plain_adam(optimizer)
+
+    def _can_record_update(self) -> bool:
+        objective, self._weights = self._objective, dict(self._online.named_parameters())
+        # A user's objective or rule may keep state in Python, which a recording would freeze.
+        is_ours = type(objective) is Objective and objective.rule in RULES.values()
+        # Fused optimizers pair a weight's and its gradient's elements by their order in memory.
+        is_in_order = all(weight.is_contiguous() for weight in self._weights.values())
+        return is_ours and is_in_order and _is_recordable(objective.online) and _is_recordable(objective.target)
+
+    def _flat_gradients(self, *tensors: Tensor) -> tuple[Errors, list[Tensor], dict[str, Tensor]]:
+        """The gradients in a few vectors, and each weight's view of them."""
+        remaining = iter(tensors)
+        fields: list[Any] = [next(remaining) if is_given else None for is_given in self._given]
+        loss, errors = self._objective(Batch(*fields[: len(Batch._fields)]), Noise(*fields[len(Batch._fields) :]))
+        learning = {name: weight for name, weight in self._weights.items() if weight.requires_grad}
+        gradients = th.autograd.grad(loss, list(learning.values()))
+        flat = {name: gradient.flatten() for name, gradient in zip(learning, gradients, strict=True)}
+        small = {name: vector for name, vector in flat.items() if len(vector) < _FEWEST_IN_OWN_VECTOR}
+        vectors = [vector for name, vector in flat.items() if name not in small]
+        if small:
+            vectors.append(th.cat([*small.values()]))
+            flat.update(zip(small, vectors[-1].split([*map(len, small.values())]), strict=True))
+        return errors, vectors, {name: flat[name].view(weight.shape) for name, weight in learning.items()}
