@@ -172,3 +172,19 @@ def test_episodes_have_one_owner():
 def test_an_endless_episode_cannot_be_partitioned_by_episode():
     with pytest.raises(ValueError, match="one episode fills the whole buffer"):
         DNDDQL("MlpPolicy", Counter(), partition="episode", **QUICK).learn(300)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_growing_keeps_priorities_and_owners(kind):
+    rng, buffer = np.random.default_rng(0), filled(60, 90, n_envs=3, prioritized=kind, partition="transition")
+    buffer.draw(1, rng)
+    buffer.update_priorities(np.arange(60)[None], rng.random((1, 60)))
+    add(buffer, 2)
+    twin = copy.deepcopy(buffer)
+    buffer.resize(3_000)
+    for each in (buffer, twin):
+        each.draw(1, rng)
+    slots, twin_slots = buffer.timeline.newest(60), twin.timeline.newest(60)
+    np.testing.assert_array_equal(buffer.samplers[0].masses(slots), twin.samplers[0].masses(twin_slots))
+    add(buffer, 900)
+    assert (buffer.size(), buffer.buffer_size, buffer.full) == (920, 1_000, False)

@@ -131,6 +131,8 @@ def test_equals_a_naive_buffer_and_survives_saving(layout, script, n_envs, n_row
     file.seek(0)
     loaded = buffer_file.load(file, lambda _: make(buffer.observation_space, n_rows + growth, zeros), False)
     assert_matches(loaded, history, n_rows, n_steps)
+    buffer.resize((n_rows + growth) * n_envs)
+    assert_matches(buffer, history, n_rows, n_steps)
 
 
 def test_batches_hold_what_transitions_do():

@@ -82,6 +82,20 @@ class TimelineReplayBuffer(ReplayBuffer):
         self.n_pending = 0
         """The newest transitions enter the samplers together, at the next draw."""
 
+    def resize(self, buffer_size: int) -> None:
+        """Grow, or give an empty buffer any size. Nothing is lost, so a filled buffer never shrinks."""
+        n_rows = max(buffer_size // self.n_envs, 1)
+        if self.timeline.size and n_rows <= self.buffer_size:
+            return
+        slots, samplers = self.timeline.newest(self.timeline.size), self.samplers
+        self.timeline.resize(n_rows)
+        self.buffer_size = n_rows
+        self.follow_timeline()
+        if samplers:
+            self.build_samplers()
+        for sampler, old in zip(self.samplers, samplers, strict=True):
+            sampler.restore(old.errors[slots], old.state())
+
     def build_samplers(self) -> None:
         self.samplers = [
             SAMPLERS[self.prioritized](self.timeline.capacity, self.alpha) for _ in range(self._n_samplers)

@@ -81,6 +81,17 @@ class Timeline:
         self.size = max(self.size, self.cursor + self.n_envs)
         self.cursor = (self.cursor + self.n_envs) % self.capacity
 
+    def resize(self, n_rows: int) -> None:
+        """The oldest transition moves to slot 0."""
+        slots, self.capacity = self.newest(self.size), n_rows * self.n_envs
+        if self.size:
+            before = [*self.columns.values(), *(store.frames for store in self.stores.values())]
+            self.allocate(self.capacity)
+            after = [*self.columns.values(), *(store.frames for store in self.stores.values())]
+            for old, new in zip(before, after, strict=True):
+                new[: self.size] = old[slots]
+            self.cursor = self.size
+
     def require_room(self, frame_bytes_per_step: float) -> None:
         require_memory(self.capacity * (frame_bytes_per_step + self._other_bytes), self.capacity)
 
