@@ -1,27 +1,110 @@
-"""The final CartPole return of agents built with no arguments: the mean of 20 greedy episodes, for each seed.
+"""What agents learn with no arguments: the final greedy policy's mean return over 30 episodes, for each seed.
 
-python benchmarks/defaults.py [--agents DoubleDQN DNDDQL DHDDQL] [--seeds 0 1 2]
+python benchmarks/defaults.py [--agents DNDDQL PPO] [--tasks Reservoir CartPole] [--seeds 0 1 2] [--set layer_norm=true]
+
+`score` is 0 for random play or the best single action, whichever does better, and 1 for the task's rule.
+The MiniGrid task needs `pip install minigrid`.
 """
 
 import argparse
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import gymnasium as gym
+import numpy as np
+import stable_baselines3
 import torch as th
+import yaml
+from own_tasks import HELD_OUT, TUNING
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.evaluation import evaluate_policy
 
 import sb3_double
 
-EVALUATION_SEED = 10_000
+FIRST_EVALUATION_SEED, N_EPISODES = 100_000, 30
+
+
+class Problem(NamedTuple):
+    make: Callable[[], gym.Env]
+    budget: int
+    policy: str = "MlpPolicy"
+    n_envs: int = 1
+    bounds: tuple[float, float] | None = None
+    """The returns that score 0 and 1, for a task without a rule."""
+
+
+def minigrid() -> gym.Env:
+    from minigrid.wrappers import ImgObsWrapper
+
+    return ImgObsWrapper(gym.make("MiniGrid-Empty-Random-6x6-v0"))
+
+
+PROBLEMS = {task.__name__: Problem(task, task.budget, task.policy) for task in TUNING + HELD_OUT} | {
+    "CartPole": Problem(lambda: gym.make("CartPole-v1"), 100_000, bounds=(22, 500)),
+    "CartPole×64": Problem(lambda: gym.make("CartPole-v1"), 100_000, n_envs=64, bounds=(22, 500)),
+    "Acrobot": Problem(lambda: gym.make("Acrobot-v1"), 50_000, bounds=(-500, -80)),
+    "MiniGrid": Problem(minigrid, 30_000, "CnnPolicy", bounds=(0.3, 0.97)),
+}
+
+
+def mean_return(problem: Problem, act: Callable[[list[Any], list[Any]], Any]) -> float:
+    """:param act: from the running environments and their observations to their actions"""
+    envs = [problem.make() for _ in range(N_EPISODES)]
+    running = {env: env.reset(seed=FIRST_EVALUATION_SEED + index)[0] for index, env in enumerate(envs)}
+    total = 0.0
+    while running:
+        for env, action in zip([*running], act([*running], [*running.values()]), strict=True):
+            running[env], reward, terminated, truncated, _ = env.step(action)
+            total += float(reward)
+            if terminated or truncated:
+                del running[env]
+    return total / N_EPISODES
+
+
+@functools.cache
+def bounds(problem: Problem) -> tuple[float, float]:
+    if problem.bounds:
+        return problem.bounds
+    n_actions, rng = int(problem.make().action_space.n), np.random.default_rng(0)
+    random = mean_return(problem, lambda envs, _: rng.integers(n_actions, size=len(envs)))
+    idle = [mean_return(problem, lambda envs, _, a=action: [a] * len(envs)) for action in range(n_actions)]
+    return max(random, *idle), mean_return(problem, lambda envs, _: [env.rule() for env in envs])
+
+
+def evaluate(problem: Problem, model: Any) -> tuple[float, float]:
+    """The mean return, and the score."""
+
+    def greedy(envs: list[Any], rows: list[Any]) -> np.ndarray:
+        batch = (
+            {key: np.array([row[key] for row in rows]) for key in rows[0]} if type(rows[0]) is dict else np.array(rows)
+        )
+        return model.predict(batch, deterministic=True)[0]
+
+    result, (low, high) = mean_return(problem, greedy), bounds(problem)
+    return result, (result - low) / (high - low)
+
+
+def train(problem: Problem, agent_name: str, seed: int, **settings: Any) -> Any:
+    agent = getattr(sb3_double, agent_name, None) or getattr(stable_baselines3, agent_name)
+    env, policy = make_vec_env(problem.make, problem.n_envs), problem.policy
+    if policy == "CnnPolicy" and not hasattr(agent, "preset"):  # SB3's convolutions refuse floats and small images
+        shape, dtype = env.observation_space.shape, env.observation_space.dtype
+        policy = policy if dtype == np.uint8 and shape[0] >= 36 else "MlpPolicy"
+    return agent(policy, env, seed=1000 * seed, device="cpu", **settings).learn(problem.budget)
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--agents", nargs="+", default=["DoubleDQN", "DNDDQL", "DHDDQL"])
+    parser.add_argument("--agents", nargs="+", default=["DoubleDQN", "DHDDQL", "DNDDQL"])
+    parser.add_argument("--tasks", nargs="+", default=[task.__name__ for task in HELD_OUT], choices=PROBLEMS)
     parser.add_argument("--seeds", nargs="+", type=int, default=list(range(10)))
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
+    changes = {key: yaml.safe_load(text) for key, text in (pair.split("=") for pair in args.set)}
     th.set_num_threads(1)
-    print("agent,seed,return")
+    print("agent,task,seed,return,score")
     for seed in args.seeds:
-        for name in args.agents:
-            model = getattr(sb3_double, name)("MlpPolicy", "CartPole-v1", seed=seed).learn()
-            score, _ = evaluate_policy(model, make_vec_env("CartPole-v1", 20, seed=EVALUATION_SEED), 20)
-            print(f"{name},{seed},{score:.1f}", flush=True)
+        for task in args.tasks:
+            for name in args.agents:
+                result, score = evaluate(PROBLEMS[task], train(PROBLEMS[task], name, seed, **changes))
+                print(f"{name},{task},{seed},{result:.6g},{score:.3f}", flush=True)

@@ -58,17 +58,24 @@ def _train_freq(value: Any) -> TrainFreq:
     return TrainFreq(read("train_freq", frequency, Count), TrainFrequencyUnit(unit))
 
 
+def _own_containers(value: Any) -> Any:
+    """A later edit of the caller's dict or list must not reach the agent."""
+    if type(value) is dict:
+        return {key: _own_containers(item) for key, item in value.items()}
+    return [_own_containers(item) for item in value] if type(value) is list else value
+
+
 Count = Annotated[Whole, Field(ge=1)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
 Finite = Annotated[Real, Field(allow_inf_nan=False)]
 Network = Literal["online", "target"]
-Keywords = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
+Keywords = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else _own_containers(value))]
 
 
 class _StockArguments(TypedDict):
     """The arguments of SB3's `DQN`, which SB3 describes."""
 
-    learning_rate: Annotated[Annotated[Finite, Field(ge=0)] | Callable[[float], float], Option(1e-3)]
+    learning_rate: Annotated[Annotated[Finite, Field(ge=0)] | Callable[[float], float], Option(2e-3)]
     buffer_size: Annotated[Count, Option(10_000, change="on load")]
     learning_starts: Annotated[Whole, Field(ge=0), Option(1_000)]
     batch_size: Annotated[Count, Option(64)]
@@ -95,6 +102,10 @@ class _StockArguments(TypedDict):
 class Options(TypedDict, total=False):
     """The keyword options that every agent takes beside the arguments of SB3's `DQN`."""
 
+    standardize: Annotated[
+        Flag, Option(True, "Learns alike in any units of observations and rewards.", "never", formerly=False)
+    ]
+    layer_norm: Annotated[Flag, Option(True, "Normalises each hidden dense layer.", "never", formerly=False)]
     n_estimators: Annotated[
         Count, Option(1, "The number of Q-functions. Over 2 need `'maxmin'` or your rule.", "never")
     ]
@@ -136,6 +147,10 @@ class Options(TypedDict, total=False):
         Option(False, "Q = V + A − mean(A), or − max(A). The extractor's gradient is scaled by 1/√2.", "never"),
     ]
     shared_bias: Annotated[Flag, Option(False, "One output bias for all actions, as in tuned Double DQN.", "never")]
+    learning_rate_steps: Annotated[
+        Count | None,
+        Option(None, "The steps over which the rate falls to a fortieth: the run, if `learning_rate` is unset too."),
+    ]
     exploration_steps: Annotated[
         Count | None, Option(None, "The steps over which ε falls, in place of `exploration_fraction`.")
     ]

@@ -6,10 +6,6 @@ from sb3_double.agent.algorithm import ComposedDQN
 
 Defaults = dict[str, Any]
 
-_ADAM_ON_ATARI: Defaults = {"optimizer": "adam", "learning_rate": 6.25e-5, "optimizer_kwargs": {"eps": 1.5e-4}}
-# Unconfirmed: these have not been checked against the DDQL paper's text.
-_DDQL_ON_ATARI: Defaults = _ADAM_ON_ATARI | {"train_freq": 8, "target_update_interval": 60_000}
-
 
 class DoubleDQN(ComposedDQN):
     """Double DQN (van Hasselt, Guez and Silver 2016): the online network picks the action, its target values it."""
@@ -30,14 +26,13 @@ class DNDDQL(ComposedDQN):
     """
 
     preset: ClassVar[Defaults] = {"n_estimators": 2, "identical_init": True}
-    preset_on_images = _DDQL_ON_ATARI
 
 
 class DHDDQL(ComposedDQN):
     """Deep Double Q-learning with two heads on shared hidden layers (Nagarajan, White and Machado 2025)."""
 
     preset: ClassVar[Defaults] = {"n_estimators": 2, "identical_init": True, "shared_layers": "all"}
-    preset_on_images = _DDQL_ON_ATARI
+    preset_on_grids: ClassVar[Defaults] = {"shared_layers": "extractor"}
 
 
 class ClippedDoubleDQN(ComposedDQN):
@@ -50,11 +45,6 @@ class C51(ComposedDQN):
     """Categorical DQN (Bellemare, Dabney and Munos 2017): learns the return's distribution on 51 atoms."""
 
     preset: ClassVar[Defaults] = {"n_atoms": 51}
-    preset_on_images: ClassVar[Defaults] = {
-        "optimizer": "adam",
-        "optimizer_kwargs": {"eps": 0.01 / 32},
-        "exploration_final_eps": 0.01,
-    }
 
 
 class Rainbow(ComposedDQN):
@@ -72,12 +62,6 @@ class Rainbow(ComposedDQN):
         "n_steps": 3,
         "n_atoms": 51,
         "noisy": True,
-    }
-    preset_on_images: ClassVar[Defaults] = _ADAM_ON_ATARI | {
-        "learning_starts": 20_000,
-        "target_update_interval": 8_000,
-        "exploration_steps": 62_500,
-        "exploration_final_eps": 0.01,
     }
 
 

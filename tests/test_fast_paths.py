@@ -18,7 +18,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, Rainbow
 from sb3_double.fast import blocks, kernels, patches, proven
 from sb3_double.fast.proven import Proven
-from sb3_double.networks.extractors import floats_channels_last
+from sb3_double.networks.inputs import floats_channels_last
 from sb3_double.replay.transfer import in_one_transfer
 
 needs_compiler = pytest.mark.skipif(shutil.which("g++") is None, reason="no C++ compiler")

@@ -12,6 +12,7 @@ from sb3_double.options import OPTIONS
 
 LIVE = {
     "learning_rate": 0.1,
+    "learning_rate_steps": 10**6,
     "learning_starts": 10**6,
     "batch_size": 3,
     "tau": 0.5,

@@ -167,6 +167,27 @@ def test_a_checkpoint_needs_the_same_normalisation(tmp_path):
         DoubleDQN.load_checkpoint(tmp_path / "run", VecNormalize(make_vec_env(Noise), norm_reward=False))
 
 
+def test_a_plain_load_never_drops_the_stored_normalisation(tmp_path):
+    trained = VecNormalize(make_vec_env(Noise))
+    DoubleDQN("MlpPolicy", trained, **QUICK).learn(40).save_checkpoint(tmp_path / "run")
+    given, set_later = (VecNormalize(make_vec_env(Noise), training=False, norm_reward=False) for _ in range(2))
+    DoubleDQN.load(tmp_path / "run", given)
+    with pytest.raises(ValueError, match="with VecNormalize"):
+        DoubleDQN.load(tmp_path / "run", Noise())
+    with pytest.warns(UserWarning, match="VecNormalize"):
+        DoubleDQN.load(tmp_path / "run").save(tmp_path / "again")
+        DoubleDQN.load(tmp_path / "again").set_env(set_later)
+    for env in (given, set_later):
+        np.testing.assert_array_equal(env.obs_rms.var, trained.obs_rms.var)
+
+
+def test_an_error_before_the_first_checkpoint_leaves_one(tmp_path):
+    model = DoubleDQN("MlpPolicy", Counter(fault={"step": 95, "reward": np.nan}), **QUICK)
+    with pytest.raises(ValueError, match="non-finite"):
+        model.learn(200, ResumeCallback(tmp_path / "run"))
+    assert DoubleDQN.load_checkpoint(tmp_path / "run", Counter()).replay_buffer.size() == 94
+
+
 def test_a_run_that_keeps_its_environment_has_no_cut(tmp_path):
     whole, stopped = (DoubleDQN("MlpPolicy", Counter(), n_steps=3, **QUICK).learn(40) for _ in range(2))
     stopped.save(tmp_path / "model")

@@ -5,9 +5,10 @@ from gymnasium.wrappers import TransformReward
 from hypothesis import given
 from hypothesis import strategies as st
 from sb3_contrib.common.utils import quantile_huber_loss
-from tasks import Counter, TwoArms
+from tasks import Counter, Noise, TwoArms
 
 from sb3_double import C51, ComposedDQN, StepSchedule
+from sb3_double.agent.return_range import move_atoms
 from sb3_double.learning.returns import Categorical, Quantile
 
 on_and_between_atoms = st.one_of(st.integers(-12, 12).map(float), st.floats(-12, 12, width=32))
@@ -60,24 +61,44 @@ def test_a_two_peaked_return_is_recovered(options):
 
 def test_the_default_loss_learns_the_mean_and_huber_does_not():
     np.testing.assert_allclose(on_two_arms().q_values(np.array(0))[0, 0], [2, 1], atol=0.25)
-    np.testing.assert_allclose(on_two_arms(loss="huber").q_values(np.array(0))[0, 0], [0.25, 1], atol=0.1)
+    np.testing.assert_allclose(on_two_arms(loss="huber", standardize=False).q_values(np.array(0))[0, 0], [0.25, 1], atol=0.1)
 
 
-@pytest.mark.parametrize("scale", [0.01, 1, -50])
-def test_the_derived_range_holds_the_returns(scale):
-    env = TransformReward(Counter(), lambda reward: scale * reward)
-    low, high = C51("MlpPolicy", env, learning_starts=10).learn(20).return_range
-    assert (low, high) == pytest.approx((-100 * abs(scale), 100 * abs(scale)))
+def constant_rewards(reward, **settings):
+    env = TransformReward(Counter(length=4), reward)
+    settings = {"gamma": 0.9, "buffer_size": 400, "policy_kwargs": {"net_arch": [16]}, "seed": 0} | settings
+    return C51("MlpPolicy", env, **settings)
 
 
-def test_returns_that_outgrow_a_derived_range_stop_training():
-    task = Counter(length=50)
-    env = TransformReward(task, lambda reward: 100.0 if task.total > 500 else 0.0)
-    with pytest.raises(ValueError, match=r"v_min.*v_max"):
-        C51("MlpPolicy", env, learning_starts=100, train_freq=100).learn(3000)
+@pytest.mark.parametrize("reward", [1e-4, 1, -5e4])
+def test_the_range_closes_round_the_values_beyond_a_time_limit(reward):
+    model = constant_rewards(lambda _: reward).learn(8_000)
+    low, high = model.return_range
+    assert low < 10 * reward < high < low + 10 * abs(reward)
+    assert model.q_values(np.float32([1])).max() == pytest.approx(10 * reward, rel=0.03)
+
+
+def test_the_range_shrinks_with_the_values():
+    model = constant_rewards(lambda _: 1.0, gamma=0.98, learning_rate=2e-3).learn(8_000)
+    wide = model.return_range
+    model.gamma = 0.5
+    low, high = model.learn(8_000, reset_num_timesteps=False).return_range
+    assert low < 2 < high < 4 < 30 < wide[1]
+
+
+@pytest.mark.parametrize("options", [{}, {"dueling": True, "noisy": True, "shared_bias": True, "n_estimators": 2}])
+@pytest.mark.parametrize("bounds", [(-14, 12), (-10, 30), (-6, 7)])
+def test_moving_the_atoms_keeps_the_distributions(options, bounds):
+    model, obs = C51("MlpPolicy", Noise(), gamma=0.7, v_min=-10, v_max=10, seed=0, **options).learn(2_000), np.ones(3)
+    before = model.return_distribution(obs)
+    move_atoms([model.q_net], *bounds)
+    after = model.return_distribution(obs)
+    assert model.return_range == bounds
+    for power in (1, 2):
+        np.testing.assert_allclose(*((x**power * p).sum(-1) for x, p in (before, after)), atol=0.1, rtol=0.1)
 
 
 def test_a_chosen_range_that_is_too_narrow_gets_one_warning():
     with pytest.warns(UserWarning, match="v_min=-10 to v_max=10") as caught:
-        C51("MlpPolicy", Counter(), v_min=-10, v_max=10, learning_starts=100, train_freq=100).learn(5000)
+        C51("MlpPolicy", Counter(), v_min=-10, v_max=10, learning_starts=100).learn(3000)
     assert len(caught) == 1

@@ -347,6 +347,14 @@ def test_code_that_nobody_heard_of_does_not_enter_the_users_own_files(model, pat
     assert not marker.exists()
 
 
+@pytest.mark.parametrize("edit", [{"policy_kwargs": {"net_arch": [10**6, 10**6]}}, {"n_atoms": 10**11, "loss": None}])
+def test_settings_that_do_not_fit_the_weights_are_refused_before_anything_is_allocated(model, path, edit):
+    model.save(path)
+    rewrite(path, "data", lambda data: data["settings"].update(edit))
+    with pytest.raises(ValueError, match="weights do not fit"):
+        DoubleDQN.load(path)
+
+
 def test_a_class_must_fit_its_role(model, path):
     linear = {"features_extractor_class": {"$": "class", "module": "torch.nn", "name": "Linear"}}
     model.save(path)

@@ -16,7 +16,8 @@ from gymnasium import spaces
 from stable_baselines3 import DQN, dqn
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize, VecTransposeImage
+from stable_baselines3.common.logger import HParam
+from stable_baselines3.common.vec_env import VecCheckNan, VecFrameStack, VecNormalize, VecTransposeImage
 from tasks import DICT, GRID, IMAGE, QUICK, VECTOR, Counter, Noise, Watch, assert_same_weights, policy_for, stored
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -233,8 +234,8 @@ def test_importing_the_package_is_light():
 @pytest.mark.parametrize(
     ("kind", "hooks"),
     {
-        ComposedDQN: "_setup_model _setup_learn _sample_action _store_transition _update_current_progress_remaining "
-        "_on_step _update_learning_rate collect_rollouts train dump_logs set_random_seed set_parameters",
+        ComposedDQN: "_setup_model _wrap_env _setup_learn _sample_action _store_transition _on_step "
+        "_update_current_progress_remaining _update_learning_rate collect_rollouts train dump_logs set_random_seed set_parameters",
         MlpPolicy: "_build _get_constructor_parameters make_q_net obs_to_tensor",
         QNetwork: "_predict _get_constructor_parameters make_features_extractor set_training_mode",
         ResumeCallback: "_init_callback _on_training_start _on_rollout_start _on_step",
@@ -247,6 +248,28 @@ def test_sb3_still_has_the_methods_that_we_override(kind, hooks):
         ours, theirs = getattr(kind, name), getattr(stock, name)
         assert ours is not theirs
         assert list(inspect.signature(ours).parameters) == list(inspect.signature(theirs).parameters)
+
+
+def test_callbacks_find_stock_dqns_locals_and_can_log_the_settings(tmp_path):
+    class Logging(BaseCallback):
+        def _on_step(self):
+            names = "learning_rate", "gamma", "buffer_size", "batch_size", "exploration_fraction"
+            self.logger.record("hparams", HParam({name: vars(self.model)[name] for name in names}, {"a": 0}), "stdout")
+            return True
+
+    ours, stock = Logging(), Logging()
+    for agent, callback in ((DoubleDQN, ours), (DQN, stock)):
+        agent("MlpPolicy", Counter(5), tensorboard_log=str(tmp_path)).learn(12, callback, log_interval=1)
+    assert ours.locals.keys() >= stock.locals.keys()
+
+
+def test_a_wrapper_that_skips_sb3s_constructor_can_be_measured():
+    class LikeSuperSuits(VecCheckNan):
+        def __getattr__(self, name):
+            raise AttributeError(name)
+
+    del (env := LikeSuperSuits(make_vec_env("CartPole-v1"))).class_attributes
+    assert np.isfinite(sb3_double.measure_overestimation(DoubleDQN("MlpPolicy", env), n_episodes=1).bias)
 
 
 def test_the_version():

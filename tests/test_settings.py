@@ -9,9 +9,9 @@ from stable_baselines3 import DQN, HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
-from tasks import IMAGE, QUICK, Counter, Noise, stored
+from tasks import QUICK, Counter, Noise, stored
 
-from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN, PrioritizedReplayBuffer, Rainbow
+from sb3_double import DNDDQL, ComposedDQN, DoubleDQN, PrioritizedReplayBuffer, Rainbow
 from sb3_double.options import NAMES, Options
 
 
@@ -82,20 +82,6 @@ def test_a_misspelt_option_gets_the_nearest_name():
 def test_numbers_as_yaml_users_type_them():
     model = DoubleDQN("MlpPolicy", Noise(), "1e-3", 1e5, "2e1", tau=0, train_freq=[2, "step"]).learn(1e2)
     assert (model.learning_rate, model.buffer_size, model.learning_starts, model._n_updates) == (1e-3, 100_000, 20, 40)
-
-
-def test_images_take_the_published_atari_values_unless_set():
-    model = DoubleDQN("CnnPolicy", Noise(IMAGE))
-    assert (model.buffer_size, model.learning_starts, model.target_update_interval) == (10**6, 50_000, 10_000)
-    assert (model.exploration_steps, model.exploration_final_eps, model.batch_size) == (10**6, 0.1, 32)
-    assert model.policy.optimizer.defaults["centered"]
-    model = DHDDQL("CnnPolicy", Noise(IMAGE), exploration_fraction=0.5, optimizer="sgd")
-    assert (model.train_freq.frequency, model.exploration_steps, model.optimizer_kwargs) == (8, None, None)
-
-
-def test_more_environments_keep_the_default_updates_per_step():
-    updates = [DoubleDQN("MlpPolicy", make_vec_env(Noise, n), learning_starts=0).learn(160)._n_updates for n in (1, 8)]
-    assert updates == [40, 40]
 
 
 @pytest.mark.parametrize(

@@ -16,16 +16,17 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule, TrainFreq
 from stable_baselines3.common.utils import configure_logger, set_random_seed, should_collect_more_steps
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from stable_baselines3.dqn import DQN
 
 from sb3_double.agent import building, collection, conversion, model_file
 from sb3_double.agent.attributes import expose_settings
-from sb3_double.agent.clock import Clock
+from sb3_double.agent.clock import Clock, Ramp
+from sb3_double.agent.environments import protect_last_observations
 from sb3_double.agent.hardware import require_compiler, warn_if_bfloat16_is_slower
 from sb3_double.agent.learner import Learner, find_rule
-from sb3_double.agent.normalization import get_statistics, raw_observation, set_statistics
-from sb3_double.agent.return_range import RangeKeeper
+from sb3_double.agent.normalization import get_statistics, raw_observation, set_state, set_statistics
+from sb3_double.agent.return_range import set_range
 from sb3_double.learning.exploration import epsilon_greedy
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import QNetwork
@@ -35,7 +36,13 @@ from sb3_double.replay.source import BatchSource, share_horizon, source_kind
 from sb3_double.saving.archive import File
 from sb3_double.saving.codec import refuse_withheld
 from sb3_double.settings import Settings
-from sb3_double.settings.defaults import DEFAULT_TIMESTEPS, defaults_for, defaults_for_run
+from sb3_double.settings.defaults import (
+    DEFAULT_TIMESTEPS,
+    defaults_for,
+    defaults_for_run,
+    has_only_grids,
+    is_planned_ahead,
+)
 from sb3_double.settings.stored import NEEDED_ONLY_TO_TRAIN
 from sb3_double.validation import whole
 
@@ -55,14 +62,16 @@ class ComposedDQN(DQN):
     }
     preset: ClassVar[dict[str, Any]] = {}
     """The defaults that make an agent what it is."""
-    preset_on_images: ClassVar[dict[str, Any]] = {}
-    """Its published Atari values, where they differ from DQN's."""
+    preset_on_grids: ClassVar[dict[str, Any]] = {}
+    """Those that differ where our convolution reads a grid."""
 
     q_net: QNetwork  # type: ignore[assignment]
     q_net_target: QNetwork  # type: ignore[assignment]
     action_space: spaces.Discrete
     replay_buffer: ReplayBuffer
     _while_learning: contextlib.ExitStack
+    _stored_normalization: dict[str, Any] | None = None
+    """A file's `VecNormalize` statistics, while there is no environment to give them to."""
 
     if TYPE_CHECKING:  # each option is an attribute too
 
@@ -104,13 +113,17 @@ class ComposedDQN(DQN):
         """
         given = {name: value for name, value in locals().items() if name in NAMES and value is not None}
         super().__init__(building.own_policy(policy), env, verbose=verbose, device=device, _init_setup_model=False)  # type: ignore[arg-type]
-        defaults = defaults_for(self.observation_space if self.env else None, self.preset, self.preset_on_images)
-        self.settings = Settings(defaults, self.preset).changed(given | options)
+        space, preset = self.observation_space if self.env else None, self.preset
+        if has_only_grids(space) and building.has_own_convolutions(self.policy_class, policy_kwargs):
+            preset = preset | self.preset_on_grids
+        self.settings = Settings(defaults_for(space, preset), preset).changed(given | options)
         self.clock = Clock(self.settings)
         self._generators: dict[str, np.random.Generator] = {}
         find_rule(self.settings.target_rule)
         if self.env is not None:
-            self.settings.derive(defaults_for_run(self.n_envs, self.settings.given))
+            self.settings.derive(
+                defaults_for_run(self.settings, self.observation_space, self.n_envs, DEFAULT_TIMESTEPS)
+            )
         self._follow_settings(NAMES)
         if _init_setup_model:
             self._setup_model()
@@ -122,14 +135,27 @@ class ComposedDQN(DQN):
     def _setup_model(self) -> None:
         self._follow_settings(NAMES)
         building.check_environment(self.env, self.n_envs, self.settings)
+        building.warn_if_target_follows_every_step(self.n_envs, self.settings)
         self._seed(self.seed)
         self.replay_buffer = self._make_replay_buffer()
         policy = building.make_policy(self, int(self._generators["setup"].integers(2**63)))
         self.learner = Learner(policy.to(self.device), self.settings, self._generators)
         self._create_aliases()
-        self._range_keeper = RangeKeeper(self.policy, self.v_min, self.v_max)
+        if self.v_min is not None:
+            set_range([self.q_net, self.q_net_target], self.v_min, self.v_max)
         if self.precision == "bfloat16" and self.env is not None:
             warn_if_bfloat16_is_slower(self.q_net, self.device)
+
+    @staticmethod
+    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+        return protect_last_observations(DQN._wrap_env(env, verbose, monitor_wrapper))
+
+    def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
+        env = self._wrap_env(env, self.verbose)
+        if self._stored_normalization:
+            set_state(unwrap_vec_normalize(env), self._stored_normalization, is_exact=False)
+        super().set_env(env, force_reset)
+        self._stored_normalization = None
 
     def _follow_settings(self, names: Iterable[str]) -> None:
         """These settings are new. Show them as attributes, and rebuild what SB3 keeps of them."""
@@ -176,7 +202,7 @@ class ComposedDQN(DQN):
     def batch_source(self) -> BatchSource:
         """Draws the batches that `learner.update` takes."""
         buffer, generator = self.replay_buffer, self._generators["replay"]
-        kind = source_kind(type(buffer))
+        buffer.device, kind = self.device, source_kind(type(buffer))
         return kind(buffer, self.settings, generator, self._vec_normalize_env, self.clock.beta)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -214,6 +240,7 @@ class ComposedDQN(DQN):
         if self.env is None:
             raise ValueError("This model has no environment to learn in. Pass env to load, or call set_env.")
         self._require_trainable()
+        self._follow_policys_device()
         self._plan(total_timesteps, reset_num_timesteps)
         building.check_environment(self.env, self.n_envs, self.settings)
         self.batch_source.prepare(self.env)
@@ -250,15 +277,39 @@ class ComposedDQN(DQN):
         if self.compile:
             require_compiler(self.device)
 
+    def _follow_policys_device(self) -> None:
+        """After `policy.to(device)`, the batches and the optimizer's state must move too."""
+        if (device := self.policy.q_net.device).type != self.device.type or self.device.index not in (
+            None,
+            device.index,
+        ):
+            self.device = device
+            self.policy.optimizer.load_state_dict(self.policy.optimizer.state_dict())
+
     def _plan(self, n_steps: int, is_new_run: bool) -> None:
+        clock, is_resumed = self.clock, not is_new_run and n_steps == self.remaining_timesteps
         if is_new_run:
-            self.clock.restart()
-        elif n_steps != self.remaining_timesteps:
+            clock.restart()
+        elif not is_resumed:
             # An interrupted schedule goes on from where it is. A finished one is laid over the longer run, as in SB3.
             here = self.num_timesteps, self._current_progress_remaining
-            self.clock.progress_origin = here if self.remaining_timesteps else (0, 1.0)
+            clock.progress_origin = here if self.remaining_timesteps else (0, 1.0)
+            if "learning_rate_steps" not in self.settings.given and not is_planned_ahead(self.settings):
+                clock.ramps["rate"] = Ramp(self.num_timesteps)
+        if not is_resumed:
+            self._derive_unset(n_steps, clock.steps_of_all_runs)
         if not self.clock.ramps["exploration"].fraction:
             self.exploration_rate = self.exploration_initial_eps
+
+    def _derive_unset(self, n_steps: int, earlier_steps: int) -> None:
+        values = defaults_for_run(self.settings, self.observation_space, self.n_envs, n_steps, earlier_steps)
+        if "buffer_size" not in self.settings.given:
+            values["buffer_size"] = self.batch_source.make_room(values["buffer_size"])
+        before = copy.copy(self.settings)
+        self.settings.derive(values)
+        self._follow_settings(self.settings.differences(before))
+        if self.verbose and (chosen := [name for name in values if name not in self.settings.given]):
+            print("Chosen for this run:", ", ".join(f"{name}={values[name]:,}" for name in chosen))
 
     def collect_rollouts(
         self,
@@ -276,7 +327,7 @@ class ComposedDQN(DQN):
         continue_training = True
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
             # SB3 runs past the budget to finish a rollout, so that short calls would add up to more than one long one.
-            if self.num_timesteps >= self._total_timesteps and self.exploration_steps:
+            if self.num_timesteps >= self._total_timesteps and is_planned_ahead(self.settings):
                 continue_training = False
                 break
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
@@ -354,8 +405,11 @@ class ComposedDQN(DQN):
         if self._is_refilling() or not source.can_draw():
             return
         self._update_learning_rate(learner.policy.optimizer)
-        self._range_keeper.check(self.replay_buffer, self._vec_normalize_env, self.gamma, self.num_timesteps)
-        for batch, slots in source.batches(gradient_steps, batch_size):
+        copy_interval = self.clock.updates_between_copies(self.n_envs)
+        for index, (batch, slots) in enumerate(source.batches(gradient_steps, batch_size)):
+            if copy_interval and index and index % copy_interval == 0:
+                learner.copy_target()
+            learner.observe(batch)
             priorities = learner.update(batch)
             source.update_priorities(slots, priorities)
             self._n_updates += 1
@@ -454,7 +508,8 @@ class ComposedDQN(DQN):
     @property
     def return_range(self) -> tuple[float, float] | None:
         """The lowest and the highest atom of a categorical agent, once they are known."""
-        return self._range_keeper.range
+        returns: Any = self.policy.q_net.returns
+        return tuple(returns.atoms[[0, -1]].tolist()) if self.n_atoms and returns.has_range else None
 
     # Saving and loading
 

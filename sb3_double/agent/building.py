@@ -1,5 +1,6 @@
 """Builds an agent's policy and buffer from its settings, and checks that its environment suits them."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,14 @@ from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
-from stable_baselines3.common.utils import ConstantSchedule, check_for_correct_spaces
+from stable_baselines3.common.utils import FloatSchedule, check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_double.agent.masks import prepare_for_masks
 from sb3_double.agent.normalization import require_outermost
-from sb3_double.networks.policies import MlpPolicy
+from sb3_double.networks.extractors import GridExtractor
+from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import NETWORK_OPTIONS
 from sb3_double.networks.seeding import DrawingFrom
 from sb3_double.options import OPTIMIZERS
@@ -46,6 +48,11 @@ def own_policy(policy: str | type[BasePolicy]) -> str | type[BasePolicy]:
     return stock_names[policy]
 
 
+def has_own_convolutions(policy: type[BasePolicy], policy_kwargs: Any) -> bool:
+    chosen = policy_kwargs.get("features_extractor_class") if isinstance(policy_kwargs, dict) else None
+    return chosen is GridExtractor or (chosen is None and policy in (CnnPolicy, MultiInputPolicy))
+
+
 def check_environment(env: VecEnv | None, n_envs: int, settings: Settings) -> None:
     if settings.buffer_size < n_envs:
         raise ValueError(f"buffer_size={settings.buffer_size} cannot hold one step of {n_envs} environments.")
@@ -57,6 +64,15 @@ def check_environment(env: VecEnv | None, n_envs: int, settings: Settings) -> No
         prepare_for_masks(env)
 
 
+def warn_if_target_follows_every_step(n_envs: int, settings: Settings) -> None:
+    if n_envs > settings.target_update_interval and "target_update_interval" in settings.given:
+        warnings.warn(
+            "The number of environments used is greater than the target network update interval "
+            f"({n_envs} > {settings.target_update_interval}), so the target is copied at every step of them all.",
+            stacklevel=4,
+        )
+
+
 def make_policy(model: Any, seed: int) -> MlpPolicy:
     settings = model.settings
     kwargs = settings.policy_kwargs | {name: getattr(settings, name) for name in NETWORK_OPTIONS}
@@ -64,7 +80,7 @@ def make_policy(model: Any, seed: int) -> MlpPolicy:
         kwargs["optimizer_class"] = OPTIMIZERS.get(settings.optimizer, settings.optimizer)
     if settings.optimizer_kwargs is not None:
         kwargs["optimizer_kwargs"] = settings.optimizer_kwargs
-    lr_schedule = ConstantSchedule(0.0) if isinstance(settings.learning_rate, Withheld) else model.lr_schedule
+    lr_schedule = FloatSchedule(0.0 if isinstance(settings.learning_rate, Withheld) else settings.learning_rate)
     with DrawingFrom(seed):
         return model.policy_class(model.observation_space, model.action_space, lr_schedule, **kwargs)
 

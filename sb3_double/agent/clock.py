@@ -9,6 +9,10 @@ from stable_baselines3.common.utils import LinearSchedule
 from sb3_double.schedules import StepSchedule
 from sb3_double.settings import Settings
 
+_LAST_SHARE_OF_RATE = 1 / 40
+_STEPS_TO_HALF_RATE = 50_000
+"""Each extension of a run lets the rate rise and fall again, and the later it comes, the less."""
+
 
 @dataclass
 class Ramp:
@@ -26,10 +30,11 @@ class Clock:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.steps_since_target_update = 0
+        self.steps_of_all_runs = 0
         self.restart()
 
     def restart(self) -> None:
-        self.ramps = {"exploration": Ramp(), "beta": Ramp()}
+        self.ramps = {"exploration": Ramp(), "beta": Ramp(), "rate": Ramp()}
         self.progress_origin = 0, 1.0
         """The step and the remaining progress from which one of SB3's schedules runs to the end of the run."""
         self.unfinished_rollout = 0, 0
@@ -38,6 +43,7 @@ class Clock:
     def advance(self, step: int, n_steps: int, last_step: int) -> bool:
         """Move on by `n_steps`, to `step`. Tell whether a target copy is due."""
         settings, exploration = self.settings, self.ramps["exploration"]
+        self.steps_of_all_runs += n_steps
         exploration.advance(step, settings.exploration_steps or last_step - exploration.first_step)
         if settings.prioritized:
             self.ramps["beta"].advance(step, settings.priority_beta_steps or last_step)
@@ -45,6 +51,14 @@ class Clock:
             self.steps_since_target_update + n_steps, settings.target_update_interval
         )
         return n_due > 0
+
+    def updates_between_copies(self, n_envs: int) -> int:
+        """Within one call of `train`. An unset interval holds even where a rollout is longer. 0 means no copies."""
+        settings = self.settings
+        rollout, interval = settings.train_freq.frequency * n_envs, settings.target_update_interval
+        if rollout <= interval or "target_update_interval" in settings.given:
+            return 0
+        return interval if settings.gradient_steps < 0 else max(settings.gradient_steps * interval // rollout, 1)
 
     def progress_remaining(self, step: int, last_step: int) -> float:
         first_step, remaining = self.progress_origin
@@ -67,7 +81,13 @@ class Clock:
         schedule = getattr(schedule, "value_schedule", schedule)
         if isinstance(schedule, StepSchedule):
             progress_remaining = max(1.0 - step / schedule.steps, 0.0)
-        return float(schedule(progress_remaining))
+        rate = float(schedule(progress_remaining))
+        if not (length := self.settings.learning_rate_steps):
+            return rate
+        ramp = self.ramps["rate"]
+        ramp.advance(step, length)
+        first = max(1 / (1 + ramp.first_step / _STEPS_TO_HALF_RATE), _LAST_SHARE_OF_RATE)
+        return rate * (first + (_LAST_SHARE_OF_RATE - first) * ramp.fraction)
 
     def state_dict(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name != "settings"}

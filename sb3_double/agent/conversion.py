@@ -28,10 +28,10 @@ def from_dqn(cls: Any, dqn: DQN, env: Any, changes: dict[str, Any]) -> Any:
     device = changes.pop("device", dqn.device)
     # Copies of one network that also shared their minibatches would never come to differ.
     defaults = {name: option.default for name, option in OPTIONS.items()} | cls.preset
-    defaults |= _settings_of(dqn) | {"shared_batch": False}
+    defaults |= _settings_of(dqn) | {"shared_batch": False, "standardize": False, "layer_norm": False}
     defaults["identical_init"] = changes.get("n_estimators", defaults["n_estimators"]) > 1
     settings = Settings(read_options(defaults), NAMES).changed(changes)
-    for name in ("dueling", "n_atoms", "n_quantiles", "shared_bias"):
+    for name in ("dueling", "n_atoms", "n_quantiles", "shared_bias", "standardize", "layer_norm"):
         if value := getattr(settings, name):
             raise ValueError(f"A DQN's weights do not fit a network with {name}={value!r}.")
 

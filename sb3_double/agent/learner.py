@@ -10,6 +10,7 @@ import torch as th
 from torch import Tensor
 
 from sb3_double.agent.log import UpdateLog
+from sb3_double.agent.scales import Scales
 from sb3_double.learning.batch import Batch
 from sb3_double.learning.gradient import backpropagate, clip
 from sb3_double.learning.objective import Errors, Noise, Objective
@@ -34,8 +35,12 @@ class Learner:
 
     def __init__(self, policy: MlpPolicy, settings: Settings, generators: dict[str, np.random.Generator]) -> None:
         self.policy, self.settings, self.generators = policy, settings, generators
-        self.log = UpdateLog()
+        self.scales, self.log = Scales(settings), UpdateLog()
         self._built_from: tuple[Any, ...] = ()
+
+    def observe(self, batch: Batch) -> None:
+        """Let the statistics of `standardize`, and the atoms, follow the data."""
+        self.scales.observe(self.policy, batch)
 
     def update(self, batch: Batch) -> Tensor:
         """One gradient step. Returns the rows' new priorities, `[estimators, batch]`."""
@@ -90,13 +95,14 @@ class Learner:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of a recording would no longer share the weights, so a copied learner makes its own."""
-        return vars(Learner(self.policy, self.settings, self.generators))
+        return vars(Learner(self.policy, self.settings, self.generators)) | {"scales": self.scales}
 
     def state_dict(self) -> dict[str, Any]:
         """What the user may have changed, and torch's own state dicts leave out."""
         names = {weight: name for name, weight in self.policy.named_parameters()}
         optimizer = self.policy.optimizer
         return {
+            "scales": self.scales.state_dict(),
             "frozen": [name for weight, name in names.items() if not weight.requires_grad],
             "optimizer": type(optimizer),
             "groups": [[names.get(weight) for weight in group["params"]] for group in optimizer.param_groups],
@@ -105,6 +111,7 @@ class Learner:
     def load_state_dict(self, state: dict[str, Any], optimizer_state: dict[str, Any] | None) -> None:
         """:param optimizer_state: None leaves the optimizer as it is"""
         weights, present = dict(self.policy.named_parameters()), self.state_dict()
+        self.scales.load_state_dict(state["scales"])
         for name, weight in weights.items():
             weight.requires_grad_(name not in state["frozen"])
         if optimizer_state is None or all(state[key] == present[key] for key in ("optimizer", "groups")):

@@ -7,17 +7,22 @@ import numpy as np
 import stable_baselines3
 import torch as th
 from stable_baselines3.common.save_util import recursive_getattr, recursive_setattr
+from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.utils import get_system_info
 
-from sb3_double.agent.building import unbuilt
+from sb3_double.agent.building import make_policy, unbuilt
 from sb3_double.agent.clock import Ramp
 from sb3_double.agent.normalization import get_state, set_state
+from sb3_double.agent.return_range import set_range
+from sb3_double.networks.extractors import GridExtractor
+from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_double.networks.storable import require_fitting
 from sb3_double.options import NAMES
 from sb3_double.replay import TimelineReplayBuffer, buffer_file
 from sb3_double.saving.archive import File, Reader, reading, writing
 from sb3_double.saving.codec import all_withheld, refuse_withheld
 from sb3_double.settings import stored as stored_settings
-from sb3_double.settings.defaults import defaults_for, defaults_for_run
+from sb3_double.settings.defaults import DEFAULT_TIMESTEPS, defaults_for, defaults_for_run
 
 # The name in the file, and the attribute in which SB3 keeps it.
 _PROGRESS = {
@@ -37,10 +42,11 @@ _TASK = "policy_class", "observation_space", "action_space"
 # Stored in another form, or rebuilt. Any attribute beyond these is the user's own.
 _BUILT_IN = {
     *(*NAMES, *_PROGRESS.values(), *_TASK, "n_envs", "settings", "clock", "learner", "_generators", "_unused_seed"),
-    *("lr_schedule", "exploration_schedule", "_while_learning", "_range_keeper", "start_time", "_stats_window_size"),
+    *("lr_schedule", "exploration_schedule", "_while_learning", "start_time", "_stats_window_size"),
     *("_num_timesteps_at_start", "_last_episode_starts", "action_noise", "use_sde", "sde_sample_freq"),
-    "use_sde_at_warmup",
+    *("use_sde_at_warmup", "_stored_normalization"),
 }
+_FOLLOW_N_ENVS = "train_freq", "gradient_steps", "buffer_size"
 _VARIABLES = "pytorch_variables"
 
 
@@ -69,7 +75,7 @@ def save(model: Any, path: File, kind: str, exclude: set[str], include: set[str]
         "learner": model.learner.state_dict(),
         "generators": model._generators,
         "attributes": {name: value for name, value in vars(model).items() if name not in _BUILT_IN | unsaved},
-        "normalization": get_state(normalizer) if normalizer and kind == "checkpoint" else None,
+        "normalization": get_state(normalizer) if normalizer and kind == "checkpoint" else model._stored_normalization,
     }
     with writing(path, ".zip", kind) as archive:
         archive.values("data", data)
@@ -124,19 +130,26 @@ def load(
         model = unbuilt(cls, data["policy_class"], env, spaces, data["n_envs"], device)
 
         changes = _restore_attributes(model, data["attributes"], changes)
-        defaults = defaults_for(model.observation_space, cls.preset, cls.preset_on_images)
+        defaults = defaults_for(model.observation_space, cls.preset)
         stored = stored_settings.read(data, defaults, trusted)
         model.settings.adopt(stored_settings.changed(stored, changes))
         changed = model.settings.differences(stored)
         _restore_progress(model, data, changes, keeps_episode=not force_reset and model.n_envs == data["n_envs"])
         if model.n_envs != data["n_envs"]:
-            model.settings.derive(defaults_for_run(model.n_envs, model.settings.given))
+            steps = model._total_timesteps or DEFAULT_TIMESTEPS
+            values = defaults_for_run(model.settings, model.observation_space, model.n_envs, steps)
+            model.settings.derive({name: values[name] for name in values.keys() & _FOLLOW_N_ENVS})
+        weights = archive.weights()
+        if data["learner"] is None:
+            _keep_extractor_of_format_1(model, weights["policy"])
+        require_fitting(lambda: make_policy(model, 0), weights["policy"])
         model._setup_model()
         if "seed" not in changed:
             model._generators |= data["generators"]
-        _restore_weights(model, archive.weights(), data["learner"], changed)
+        _restore_weights(model, weights, data["learner"], changed)
+        _restore_normalization(model, data["normalization"], is_exact=kind == "checkpoint")
         if archive.kind == kind and buffer_file.MEMBER in archive.zip.namelist():
-            _restore_data(model, archive, data["normalization"], changed)
+            _restore_data(model, archive, changed)
     return model
 
 
@@ -145,6 +158,18 @@ def _in_present_format(data: dict[str, Any]) -> dict[str, Any]:
         return data
     # Format 1 does not say which settings the user gave, so all of them stay.
     return data | {"given": NAMES, "clock": data["progress"] | {"ramps": data["ramps"]}, "learner": None}
+
+
+def _keep_extractor_of_format_1(model: Any, weights: dict[str, Any]) -> None:
+    """Its default for float pictures, mid-sized ones and grids in a Dict was another than today's."""
+    policy, kwargs = model.policy_class, model.policy_kwargs
+    if "features_extractor_class" in kwargs or policy.__init__ is not MlpPolicy.__init__:
+        return
+    former: Any = CombinedExtractor if issubclass(policy, MultiInputPolicy) else None
+    if issubclass(policy, CnnPolicy):
+        former = NatureCNN if "q_net.features_extractor.cnn.2.weight" in weights else GridExtractor
+    if former and former is not policy._default_extractor(model.observation_space, standardize=False):
+        model.policy_kwargs = kwargs | {"features_extractor_class": former}
 
 
 def _apply_replacements(data: dict[str, Any], replacements: dict[str, Any]) -> dict[str, Any]:
@@ -196,19 +221,25 @@ def _restore_weights(model: Any, weights: dict[str, Any], learner: dict[str, Any
     if model.v_min is not None and changed & {"v_min", "v_max"}:
         if not np.allclose(model.return_range or (model.v_min, model.v_max), (model.v_min, model.v_max), rtol=0.01):
             warnings.warn("A new v_min and v_max stretch all learned values, until training mends them.", stacklevel=4)
-        model._range_keeper.set(model.v_min, model.v_max)
+        set_range([model.q_net, model.q_net_target], model.v_min, model.v_max)
 
 
-def _restore_data(model: Any, archive: Reader, normalization: dict[str, Any] | None, changed: set[str]) -> None:
-    normalizer = model.get_vec_normalize_env()
-    if archive.kind == "checkpoint" and (normalizer is None) != (normalization is None):
-        raise ValueError(
-            f"The checkpoint was trained {'with' if normalization else 'without'} VecNormalize, unlike this env."
-        )
+def _restore_normalization(model: Any, state: dict[str, Any] | None, is_exact: bool) -> None:
+    if model.env is not None or is_exact:
+        set_state(model.get_vec_normalize_env(), state, is_exact)
+    elif state:
+        model._stored_normalization = state
+        if state["settings"]["norm_obs"]:
+            warnings.warn(
+                "This model expects observations from VecNormalize. Give one to load or set_env, "
+                "and it gets the stored statistics.",
+                stacklevel=4,
+            )
+
+
+def _restore_data(model: Any, archive: Reader, changed: set[str]) -> None:
     refuse_withheld("replay_buffer_class", model.replay_buffer_class)
     if not isinstance(model.replay_buffer, TimelineReplayBuffer):
         for name in changed & {"buffer_size", "replay_buffer_kwargs"}:
             raise ValueError(f"{name} cannot change: a stored {type(model.replay_buffer).__name__} keeps its own.")
-    if normalization:
-        set_state(normalizer, normalization)
     model._adopt_buffer(buffer_file.read(archive, model._make_replay_buffer))

@@ -55,8 +55,15 @@ def get_state(normalizer: VecNormalize) -> dict[str, Any]:
     return {"settings": {name: getattr(normalizer, name) for name in names}, "statistics": get_statistics(normalizer)}
 
 
-def set_state(normalizer: VecNormalize, state: dict[str, Any]) -> None:
+def set_state(normalizer: VecNormalize | None, state: dict[str, Any] | None, is_exact: bool = True) -> None:
+    """:param is_exact: the run goes on, so even a wrapper that only evaluation would need is refused"""
+    if normalizer is None or state is None:
+        if (normalizer or state) and (is_exact or (state and state["settings"]["norm_obs"])):
+            raise ValueError(
+                f"The checkpoint was trained {'with' if state else 'without'} VecNormalize, unlike this env."
+            )
+        return
     for name, value in state["settings"].items():
-        if (own := getattr(normalizer, name)) != value:
+        if (own := getattr(normalizer, name)) != value and (is_exact or name in ("norm_obs", "clip_obs")):
             raise ValueError(f"The checkpoint was trained with VecNormalize({name}={value}), but this env has {own}.")
     set_statistics(normalizer, state["statistics"])

@@ -54,6 +54,13 @@ class ResumeCallback(BaseCallback):
         if self.verbose:
             print(f"Saved a checkpoint of step {self._saved_at} to {self.path}")
 
+    def _save_unless_there_is_a_checkpoint(self) -> None:
+        """An older one is surely good, and the error may have harmed the model."""
+        path = os.fspath(self.path)
+        if self.model.num_timesteps and not any(map(os.path.isfile, (path, f"{path}.zip"))):
+            with contextlib.suppress(Exception):  # the first error is the one to report
+                self._save()
+
     @contextlib.contextmanager
     def _saving_at_the_end(self) -> Iterator[None]:
         def stop_soon(number: int, frame: FrameType | None) -> None:
@@ -68,9 +75,12 @@ class ResumeCallback(BaseCallback):
         try:
             try:
                 yield
-            except (EOFError, ConnectionError):
+            except FloatingPointError:
+                raise
+            except Exception as error:
                 # The signal also reaches the worker processes of a vector environment.
-                if self._signal is None:
+                if self._signal is None or not isinstance(error, EOFError | ConnectionError):
+                    self._save_unless_there_is_a_checkpoint()
                     raise
             self._save()
         finally:

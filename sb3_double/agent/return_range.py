@@ -1,95 +1,123 @@
-"""Chooses the range of a categorical distribution from the rewards seen, and notices when returns outgrow it."""
+"""Moves a categorical agent's atoms with its values, unless the user has fixed them."""
 
 import math
 import warnings
+from typing import Any
 
 import numpy as np
-from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.vec_env import VecNormalize
+import torch as th
 
-from sb3_double.learning.returns import Categorical
-from sb3_double.networks.policies import MlpPolicy
-from sb3_double.replay import TimelineReplayBuffer
+from sb3_double.learning.batch import Batch
+from sb3_double.settings import Settings
 
-_STEPS_BETWEEN_CHECKS = 2_000
-_ENOUGH_EPISODES = 20
-_LONGEST_HORIZON = 1_000
-# Returns overflow plainly when clipping moves them, on average, by this share of the range.
+_FIRST_RANGE = 3
+"""On each side of 0, in units of the largest reward."""
+_TAIL = 0.02
+"""The share of the next states' returns that may lie beyond each end."""
+_MARGIN = 0.15
+_FORGETTING = 0.1
+"""How far the needed range shrinks at a refresh, towards what one batch needs. It grows at once."""
+_LOGIT_DROP_PER_NEW_ATOM, _LARGEST_DROP = 2.0, 8.0
 _TOLERATED_CLIPPING = 0.01
 
 
-class ReturnRangeError(ValueError):
-    """The returns do not fit the range that was derived for them."""
-
-
 class RangeKeeper:
-    """Overflow stops a run whose range was derived. A range that the user chose, as papers do, gets one warning."""
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.reward_bounds: list[float] = [math.inf, -math.inf] * 2
+        """The lowest and the highest reward ever drawn: where the episode goes on, and then where it ends."""
+        self.needed: tuple[float, float] | None = None
+        self._unread: list[th.Tensor] = []
+        self._has_warned = False
 
-    def __init__(self, policy: MlpPolicy, v_min: float | None, v_max: float | None) -> None:
-        self._distributions = [module for module in policy.modules() if isinstance(module, Categorical)]
-        self._is_chosen = v_min is not None
-        self._steps_between_checks = _STEPS_BETWEEN_CHECKS if self._distributions else math.inf
-        self._checked_at = -self._steps_between_checks if self._distributions else 0
-        if v_min is not None and v_max is not None:
-            self.set(v_min, v_max)
+    def add(self, batch: Batch) -> None:
+        self._unread.append(th.stack([batch.rewards, batch.discounts]).view(2, -1))  # reading would stall a GPU
 
-    @property
-    def range(self) -> tuple[float, float] | None:
-        if not self._distributions or not self._distributions[0].has_range:
-            return None
-        atoms = self._distributions[0].atoms
-        return atoms[0].item(), atoms[-1].item()
+    def refresh(self, online: Any, target: Any, batch: Batch) -> None:
+        rewards, discounts = np.concatenate([part.numpy(force=True) for part in self._unread], 1).astype(float)
+        self._unread.clear()
+        for index, some in ((0, rewards[discounts > 0]), (2, rewards[discounts == 0])):
+            low, high = self.reward_bounds[index : index + 2]
+            self.reward_bounds[index : index + 2] = some.min(initial=low), some.max(initial=high)
+        # Where the values are heading. They would creep there, if the atoms only kept a step ahead of them.
+        typical_return = rewards.sum() / max((1 - discounts).sum(), 1)
+        if self.settings.v_min is not None:
+            self._warn_if_clipped(target, batch)
+        elif online.returns.has_range:
+            self._follow(online, target, batch, typical_return)
+        elif largest := max(abs(bound) for bound in self.reward_bounds if math.isfinite(bound)):
+            # So far every return was 0, which is the middle of the old range and of the new one.
+            bound = max(_FIRST_RANGE * largest, 1.5 * abs(typical_return))
+            set_range([online, target], -bound, bound)
 
-    def set(self, v_min: float, v_max: float) -> None:
-        for distribution in self._distributions:
-            distribution.set_range(v_min, v_max)
+    def _follow(self, online: Any, target: Any, batch: Batch, typical_return: float) -> None:
+        atoms, probabilities = _greedy_distributions(target, batch)
+        cumulative, means = probabilities.mean(0).cumsum(), probabilities @ atoms
+        tails = atoms[cumulative.searchsorted([_TAIL, 1 - _TAIL])]
+        discount = batch.discounts.max().item()
+        lowest, highest, lowest_at_end, highest_at_end = self.reward_bounds
+        low = min(lowest + discount * min(tails[0], means.min()), lowest_at_end, typical_return)
+        high = max(highest + discount * max(tails[1], means.max()), highest_at_end, typical_return)
 
-    def check(self, buffer: ReplayBuffer, env: VecNormalize | None, gamma: float, step: int) -> None:
-        if abs(step - self._checked_at) < self._steps_between_checks:
+        old_low, old_high = self.needed or (atoms[0], atoms[-1])
+        low, high = (
+            min(low, old_low + _FORGETTING * (low - old_low)),
+            max(high, old_high + _FORGETTING * (high - old_high)),
+        )
+        self.needed = float(low), float(high)
+        # Returns that are all equal would shrink the range until float32 could not tell its atoms apart.
+        margin = max(_MARGIN * (high - low), 0.01 * max(abs(low), abs(high)))
+        is_too_wide = high - low + 2 * margin < 0.6 * (atoms[-1] - atoms[0])
+        if margin and (low < atoms[0] or high > atoms[-1] or is_too_wide):
+            move_atoms([online, target], low - margin, high + margin)
+
+    def _warn_if_clipped(self, target: Any, batch: Batch) -> None:
+        if self._has_warned:
             return
-        if (bounds := self.range) is None:
-            bound = derive_bound(*recent_rewards(buffer, buffer.size() * buffer.n_envs, env), gamma)
-            self.set(*(bounds := (-bound, bound)))
-        problem = overflow(*recent_rewards(buffer, 2 * _STEPS_BETWEEN_CHECKS, env), gamma, *bounds)
-        if problem and not self._is_chosen:
-            raise ReturnRangeError(problem)
-        self._checked_at = step
-        if problem:
-            warnings.warn(problem, stacklevel=2)
-            self._steps_between_checks = math.inf
+        atoms, probabilities = _greedy_distributions(target, batch)
+        rewards, discounts = (column.flatten().numpy(force=True) for column in (batch.rewards, batch.discounts))
+        wanted = rewards + discounts * (probabilities @ atoms).reshape(-1, len(rewards))
+        # What is clipped at one step adds up over the steps that follow.
+        clipped = np.abs(wanted - wanted.clip(atoms[0], atoms[-1])) / np.maximum(1 - discounts, 0.01)
+        if clipped.mean() > _TOLERATED_CLIPPING * (atoms[-1] - atoms[0]):
+            self._has_warned = True
+            warnings.warn(
+                f"The returns reach beyond the atoms, from v_min={atoms[0]:.3g} to v_max={atoms[-1]:.3g}, so the "
+                "learned values are clipped. Widen them, or leave both unset for a range that follows the values.",
+                stacklevel=2,
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"reward_bounds": self.reward_bounds, "needed": self.needed, "unread": self._unread}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.reward_bounds, self.needed, self._unread = state["reward_bounds"], state["needed"], state["unread"]
 
 
-def recent_rewards(buffer: ReplayBuffer, count: int, env: VecNormalize | None) -> tuple[np.ndarray, np.ndarray]:
-    """The newest rewards as the agent learns from them, and where episodes end: each environment's in a row."""
-    rows = np.arange(buffer.pos - min(-(-count // buffer.n_envs), buffer.size()), buffer.pos)
-    ends = buffer.timeline.ends if isinstance(buffer, TimelineReplayBuffer) else buffer.dones
-    rewards, ends = buffer.rewards[rows], ends.reshape(-1, buffer.n_envs)[rows].astype(bool)
-    ends[-1] = True
-    return (rewards if env is None else env.normalize_reward(rewards)).T.ravel(), ends.T.ravel()
+def _greedy_distributions(network: Any, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    """The atoms, and each estimator's probabilities for each next state's best action, `[estimators * rows, atoms]`."""
+    network.set_training_mode(False)
+    outputs = network.outputs(network.preprocess(batch.next_observations))
+    values = network.returns.mean(outputs)
+    if batch.next_masks is not None:
+        values = values.where(batch.next_masks, -th.inf)
+    best = outputs.take_along_dim(values.argmax(2)[..., None, None], 2)
+    probabilities = best.softmax(-1).flatten(0, 2)
+    return network.returns.atoms.numpy(force=True).astype(float), probabilities.numpy(force=True)
 
 
-def derive_bound(rewards: np.ndarray, ends: np.ndarray, gamma: float) -> float:
-    """Half the width of a range around 0: room for a far better policy, but no more than the rewards can sum to."""
-    largest = float(np.abs(rewards).max())
-    if not largest:
-        return 10.0
-    horizon = 1 / (1 - gamma) if gamma < 1 else _LONGEST_HORIZON
-    lengths = np.diff(np.flatnonzero(ends), prepend=-1)
-    if len(lengths) >= _ENOUGH_EPISODES and lengths.max() == lengths[:-1].min():  # episodes of a fixed length
-        horizon = min(horizon, lengths.max())
-    return float(min(largest * horizon, max(10 * largest, 3 * np.abs(rewards).mean() * horizon)))
+def set_range(networks: list[Any], low: float, high: float) -> None:
+    for network in networks:
+        network.returns.set_range(low, high)
 
 
-def overflow(rewards: np.ndarray, ends: np.ndarray, gamma: float, v_min: float, v_max: float) -> str | None:
-    """Describe how the discounted returns exceed the range, if they plainly do."""
-    returns, following = [], 0.0
-    for reward, is_end in zip(rewards[::-1].tolist(), ends[::-1].tolist(), strict=True):
-        following = reward + (0.0 if is_end else gamma * following)
-        returns.append(following)
-    if np.abs(returns - np.clip(returns, v_min, v_max)).mean() <= _TOLERATED_CLIPPING * (v_max - v_min):
-        return None
-    return (
-        f"Discounted returns run from {min(returns):.3g} to {max(returns):.3g}, but the atoms only from "
-        f"v_min={v_min:.3g} to v_max={v_max:.3g}, so the learned values are clipped. Pass a wider v_min and v_max, "
-        "or these ones to train on with the clipping, as the Atari papers do."
-    )
+def move_atoms(networks: list[Any], low: float, high: float) -> None:
+    """Set the range, and keep the distributions: a new atom's logit lies between those of the old ones around it."""
+    old = networks[0].returns.atoms.numpy(force=True).astype(float)
+    new = np.linspace(low, high, len(old))
+    mixture = np.stack([np.interp(new, old, column) for column in np.eye(len(old))], 1)
+    atoms_outside = np.abs(new - new.clip(old[0], old[-1])) / (new[1] - new[0])
+    offsets = -np.minimum(_LOGIT_DROP_PER_NEW_ATOM * atoms_outside, _LARGEST_DROP)
+    for network in networks:
+        network.head.mix_atoms(*(th.tensor(x, dtype=th.float32).to(network.device) for x in (mixture, offsets)))
+    set_range(networks, low, high)

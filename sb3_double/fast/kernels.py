@@ -8,6 +8,7 @@ import contextlib
 from collections.abc import Callable
 from functools import partial
 from inspect import isfunction
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -34,6 +35,13 @@ def _relu(out: Array, x: Array) -> list[Kernel]:
     return [partial(np.maximum, x, np.zeros_like(x[:1]), out=out)]
 
 
+def _clamp(out: Array, x: Array, low: float, high: float) -> list[Kernel]:
+    return [
+        partial(np.maximum, x, np.full_like(x, low), out=out),
+        partial(np.minimum, out, np.full_like(x, high), out=out),
+    ]
+
+
 def _threshold_backward(out: Array, grad: Array, x: Array, threshold: float) -> list[Kernel]:
     passes = np.empty_like(x, bool)
     return [partial(np.greater, x, np.array(threshold, x.dtype), passes), partial(np.multiply, grad, passes, out)]
@@ -51,6 +59,32 @@ def _sum(out: Array, x: Array, axes: list[int] | None = None, keepdim: bool = Fa
 
 def _mean(out: Array, x: Array, axes: list[int] | None = None, keepdim: bool = False) -> list[Kernel]:
     return [*_sum(out, x, axes, keepdim), partial(np.divide, out, np.array(x.size / out.size, out.dtype), out)]
+
+
+def _row_means(out: Array, x: Array) -> list[Kernel]:
+    return _bmm(out, x, np.full((len(x), x.shape[2], 1), 1 / x.shape[2], x.dtype))
+
+
+def _layer_norm(results: list[Array], x: Array, shape: Any, weight: None, bias: None, eps: float) -> list[Kernel]:
+    (out, mean, rstd), squares = results, np.empty_like(x)
+    return [
+        *(*_row_means(mean, x), partial(np.subtract, x, mean, out)),
+        *(partial(np.square, out, squares), *_row_means(rstd, squares)),
+        partial(np.add, rstd, np.full_like(rstd, eps), rstd),
+        *(partial(np.sqrt, rstd, rstd), partial(np.reciprocal, rstd, rstd), partial(np.multiply, out, rstd, out)),
+    ]
+
+
+def _layer_norm_backward(results: list[Array], grad: Array, x: Array, shape: Any, *saved: Array) -> list[Kernel]:
+    """rstd · (grad − mean(grad) − y · mean(grad · y)), where y is the layer's output."""
+    out, (mean, rstd, *_) = results[0], saved
+    y, means = np.empty_like(out), np.empty_like(mean)
+    return [
+        *(partial(np.subtract, x, mean, y), partial(np.multiply, y, rstd, y)),
+        *(partial(np.multiply, grad, y, out), *_row_means(means, out), partial(np.multiply, y, means, y)),
+        *(*_row_means(means, grad), partial(np.subtract, grad, means, out)),
+        *(partial(np.subtract, out, y, out), partial(np.multiply, out, rstd, out)),
+    ]
 
 
 def _argmax(out: Array, x: Array, axis: int, keepdim: bool = False) -> list[Kernel]:
@@ -82,6 +116,9 @@ _TWINS: dict[str, Callable[..., list[Kernel]]] = {
     "bmm": _bmm,
     "baddbmm": _baddbmm,
     "relu": _relu,
+    "clamp": _clamp,
+    "native_layer_norm": _layer_norm,
+    "native_layer_norm_backward": _layer_norm_backward,
     "threshold_backward": _threshold_backward,
     "addcmul": _addcmul,
     "index": _index,

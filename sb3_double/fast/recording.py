@@ -17,6 +17,9 @@ from sb3_double.fast.kernels import kernels_for
 from sb3_double.fast.operations import Operation, needed, reusing_memory
 from sb3_double.fast.patches import by_patches
 
+_LAYER_NORM = {th.ops.aten.native_layer_norm.default: 0, th.ops.aten.native_layer_norm_backward.default: 1}
+"""Where each has the layer's input among its arguments."""
+
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
@@ -27,6 +30,8 @@ class _Recorder(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         if func is th.ops.aten.convolution.default:
             result = result.contiguous()  # a replay writes any order as cheaply, and this one flattens for free
+        if func in _LAYER_NORM:  # and in its input's order, no later operation has to transpose it
+            result = th.empty_like(args[_LAYER_NORM[func]]).copy_(result[0]), *result[1:]
         self.operations.append(Operation(func, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))))
         return result
 

@@ -6,7 +6,7 @@ import torch as th
 from torch import Tensor, nn
 
 from sb3_double.learning.batch import Batch
-from sb3_double.learning.returns import Returns, Scalar
+from sb3_double.learning.returns import Returns
 from sb3_double.learning.targets import TargetRule
 
 
@@ -66,10 +66,10 @@ class Objective(nn.Module):
         with th.no_grad():
             q_values = returns.mean(predicted)
             td_errors = (q_values - returns.target_mean(targets)).abs()
-            figures = [loss, q_values.mean(), td_errors.mean()]
+            figures = [returns.loss_in_task_units(loss), q_values.mean(), td_errors.mean()]
             if len(next_values) > 1:
                 figures.append((next_values.amax(0) - next_values.amin(0)).mean())
-            return loss, Errors(td_errors if isinstance(returns, Scalar) else row_losses.detach(), th.stack(figures))
+            return loss, Errors(returns.priorities(predicted, targets, row_losses), th.stack(figures))
 
     def bootstrap(self, batch: Batch, noise: Noise) -> tuple[Tensor, Tensor]:
         """Each estimator's next-state returns `[K, B, Z]`, and the evaluator's expected values."""

@@ -3,38 +3,59 @@
 import torch as th
 from torch import Tensor, nn
 
+from sb3_double.learning.standardization import RewardUnit
+
 
 class Returns(nn.Module):
-    """Equally likely values. Outputs and targets are `[..., size]`; rewards and discounts are `[...]`."""
+    """Equally likely values. Outputs and targets are `[..., size]`; rewards and discounts are `[...]`.
+
+    Outputs, targets and losses are in the network's own unit. Rewards, means and distributions are in the task's.
+
+    :param unit: follows the rewards. Without it, the two units are the same.
+    """
 
     size = 1
 
+    def __init__(self, unit: RewardUnit | None = None) -> None:
+        super().__init__()
+        self.unit = unit
+
+    def in_task_units(self, values: Tensor) -> Tensor:
+        return values if self.unit is None else values * self.unit.size
+
     def mean(self, outputs: Tensor) -> Tensor:
-        return outputs.mean(-1)
+        return self.in_task_units(outputs.mean(-1))
 
     def target_mean(self, targets: Tensor) -> Tensor:
         return self.mean(targets)
 
     def distribution(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """The possible returns and their probabilities."""
-        return outputs, th.full_like(outputs, 1 / self.size)
+        return self.in_task_units(outputs), th.full_like(outputs, 1 / self.size)
 
     def backup(self, next_outputs: Tensor, rewards: Tensor, discounts: Tensor) -> Tensor:
         """The target `reward + discount * next return`."""
+        rewards = rewards if self.unit is None else rewards * self.unit.inverse
         return th.addcmul(rewards.unsqueeze(-1), discounts.unsqueeze(-1), next_outputs)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """One loss per row, not yet weighted."""
         raise NotImplementedError
 
+    def loss_in_task_units(self, loss: Tensor) -> Tensor:
+        return self.in_task_units(loss)
+
+    def priorities(self, outputs: Tensor, targets: Tensor, losses: Tensor) -> Tensor:
+        return losses.detach()
+
 
 class Scalar(Returns):
-    def __init__(self, huber: bool = False) -> None:
-        super().__init__()
+    def __init__(self, huber: bool = False, unit: RewardUnit | None = None) -> None:
+        super().__init__(unit)
         self.huber = huber
 
     def mean(self, outputs: Tensor) -> Tensor:
-        return outputs.squeeze(-1)
+        return self.in_task_units(outputs.squeeze(-1))
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         errors = (outputs - targets).squeeze(-1)
@@ -43,27 +64,35 @@ class Scalar(Returns):
         slope = errors.detach().clamp(-1, 1)
         return slope * (errors - 0.5 * slope)
 
+    def loss_in_task_units(self, loss: Tensor) -> Tensor:
+        return self.in_task_units(self.in_task_units(loss))  # it is a square
+
+    def priorities(self, outputs: Tensor, targets: Tensor, losses: Tensor) -> Tensor:
+        return (outputs - targets).squeeze(-1).abs()
+
 
 class Quantile(Returns):
     """Dabney et al. 2018."""
 
     levels: Tensor
 
-    def __init__(self, n_quantiles: int) -> None:
-        super().__init__()
+    def __init__(self, n_quantiles: int, unit: RewardUnit | None = None) -> None:
+        super().__init__(unit)
         self.size = n_quantiles
+        # Errors below κ count by their square, which blurs the quantiles. The unit is several rewards wide.
+        self.kappa = 1.0 if unit is None else 0.05
         self.register_buffer("levels", (th.arange(n_quantiles)[:, None] + 0.5) / n_quantiles, persistent=False)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The quantile Huber loss has a term for each pair of quantiles. Its slope falls out of the same pass."""
         fixed = outputs.detach()
         excess = fixed.unsqueeze(-1) - targets.unsqueeze(-2)
-        clipped = excess.clamp(-1, 1)
+        clipped = excess.clamp(-self.kappa, self.kappa)
         # |level - [excess > 0]| * clipped, without a comparison.
         slopes = (clipped * self.levels).addcmul_(clipped.relu(), 1 - 2 * self.levels)
         losses = excess.sub_(clipped, alpha=0.5).mul_(slopes).sum(-1)
         # The second term is zero. It hands autograd the slope, which spares a backward pass over all pairs.
-        return (losses + (outputs - fixed) * slopes.sum(-1)).sum(-1) / self.size
+        return (losses + (outputs - fixed) * slopes.sum(-1)).sum(-1) / (self.size * self.kappa)
 
 
 class Categorical(Returns):

@@ -3,19 +3,31 @@
 import math
 from typing import Any
 
-import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from torch import Tensor, nn
 
-from sb3_double.networks.layers import in_bfloat16
-
 NATURE_SMALLEST_SIDE = 36
+_MOST_CELLS_OF_A_GRID = 256
+# Each layer's filters, kernel and stride.
+_NATURE_LAYERS, _SMALL_PICTURE_LAYERS, _HALVING_LAYER = [(32, 8, 4), (64, 4, 2), (64, 3, 1)], [(16, 4, 2)], (32, 3, 2)
+_MOST_POSITIONS = 128
 
 
-class NatureConvolutions(BaseFeaturesExtractor):
-    """SB3's `NatureCNN` up to its dense layer, which moves to the head so that it can be dueling and noisy."""
+class Convolutions(BaseFeaturesExtractor):
+    """The dense layer that follows them is in the head, so that it can be dueling and noisy."""
+
+    cnn: nn.Sequential
+    dense_width: int
+    channels_last = False
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.cnn(pictures.permute(0, 3, 1, 2) if self.channels_last else pictures)
+
+
+class NatureConvolutions(Convolutions):
+    """Those of SB3's `NatureCNN`."""
 
     def __init__(self, observation_space: spaces.Box, **nature_kwargs: Any) -> None:
         nature = NatureCNN(observation_space, **nature_kwargs)
@@ -25,11 +37,43 @@ class NatureConvolutions(BaseFeaturesExtractor):
             if isinstance(layer, nn.ReLU):
                 layer.inplace = True
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.cnn(images)
+
+class PictureExtractor(Convolutions):
+    """The Nature network's convolutions, fitted to a picture of any size, type and order of axes.
+
+    At 84×84 they are the Nature network's. At most other sizes, that one never sees the last rows and columns.
+
+    :param features_dim: width of the dense layer that follows: 512, or 128 under 36 pixels
+    :param channels_last: as for `GridExtractor`
+    :param normalized_image: accepted, as by `NatureCNN`
+    """
+
+    def __init__(
+        self,
+        observation_space: spaces.Box,
+        features_dim: int | None = None,
+        channels_last: bool | None = None,
+        normalized_image: bool = False,
+    ) -> None:
+        channels_last, channels, sides = _layout(observation_space, channels_last)
+        is_large = min(sides) >= NATURE_SMALLEST_SIDE
+        planned = list(_NATURE_LAYERS if is_large else [*_SMALL_PICTURE_LAYERS, _HALVING_LAYER])
+        layers: list[nn.Module] = []
+        while planned or math.prod(sides) > _MOST_POSITIONS:
+            filters, width, stride = planned.pop(0) if planned else _HALVING_LAYER
+            kernel: Any = [min(width, side) for side in sides]
+            padding: Any = [((size - side) % stride + 1) // 2 for side, size in zip(sides, kernel, strict=True)]
+            layers += [nn.Conv2d(channels, filters, kernel, stride, padding), nn.ReLU(inplace=True)]
+            channels = filters
+            sides = [
+                (side + 2 * pad - size) // stride + 1 for side, pad, size in zip(sides, padding, kernel, strict=True)
+            ]
+        super().__init__(observation_space, channels * math.prod(sides))
+        self.channels_last, self.dense_width = channels_last, features_dim or (512 if is_large else 128)
+        self.cnn = nn.Sequential(*layers, nn.Flatten())
 
 
-class GridExtractor(BaseFeaturesExtractor):
+class GridExtractor(Convolutions):
     """One 3×3 convolution for small grids, as in MinAtar's DQN (Young and Tian 2019).
 
     :param features_dim: width of the dense layer that follows in the head
@@ -44,36 +88,66 @@ class GridExtractor(BaseFeaturesExtractor):
         n_filters: int = 16,
         channels_last: bool | None = None,
     ) -> None:
-        shape = observation_space.shape
-        if not is_grid(observation_space):
-            raise ValueError(f"CnnPolicy needs observations with 3 axes, not {observation_space}. Use MlpPolicy.")
-        if channels_last is None:
-            first, middle, last = shape
-            channels_last = not is_image_space(observation_space) and (
-                first == middle or (middle != last and last < first)
-            )
-        channels, sides = (shape[2], shape[:2]) if channels_last else (shape[0], shape[1:])
+        channels_last, channels, sides = _layout(observation_space, channels_last)
         kernel = min(3, *sides)
         super().__init__(observation_space, n_filters * math.prod(side - kernel + 1 for side in sides))
         self.channels_last, self.dense_width = channels_last, features_dim
         # After Flatten, ReLU and its gradient have one memory order.
         self.cnn = nn.Sequential(nn.Conv2d(channels, n_filters, kernel), nn.Flatten(), nn.ReLU())
 
-    def forward(self, grids: Tensor) -> Tensor:
-        return self.cnn(grids.permute(0, 3, 1, 2) if self.channels_last else grids)
+
+class WithDenseLayer(nn.Sequential):
+    def __init__(self, convolutions: Convolutions, width: int) -> None:
+        super().__init__(convolutions, nn.Linear(convolutions.features_dim, width), nn.ReLU())
+
+
+class DictExtractor(CombinedExtractor):
+    """SB3's extractor for a Dict, but each grid or picture in it gets the convolutions that suit it."""
+
+    def __init__(
+        self, observation_space: spaces.Dict, cnn_output_dim: int = 256, normalized_image: bool = False
+    ) -> None:
+        grids = {key: part for key, part in observation_space.items() if is_grid(part)}
+        stand_in = spaces.MultiBinary(cnn_output_dim)  # as many features as the grid will give
+        super().__init__(
+            spaces.Dict([(key, stand_in if key in grids else part) for key, part in observation_space.items()])
+        )
+        for key, part in grids.items():
+            self.extractors[key] = WithDenseLayer(fitted_convolutions(part)(part), cnn_output_dim)
+
+
+KNOWN_EXTRACTORS = {
+    *(FlattenExtractor, CombinedExtractor, NatureCNN, nn.Flatten),
+    *(NatureConvolutions, PictureExtractor, GridExtractor, WithDenseLayer, DictExtractor),
+}
 
 
 def is_grid(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) == 3
 
 
-def default_convolutions(space: spaces.Space, normalize_images: bool) -> type[BaseFeaturesExtractor]:
-    is_image = is_image_space(space, normalized_image=not normalize_images)
-    return NatureCNN if is_image and min((space.shape or ())[1:]) >= NATURE_SMALLEST_SIDE else GridExtractor
+def is_picture(space: spaces.Space) -> bool:
+    """A grid that is too large for a convolution without a stride."""
+    return is_grid(space) and math.prod(_layout(space)[2]) > _MOST_CELLS_OF_A_GRID
 
 
-def floats_channels_last(images: Tensor) -> Tensor:
-    """Bytes to floats, in the memory order that convolutions are fastest in."""
-    if not images.is_contiguous(memory_format=th.channels_last):
-        images = th.stack(images.unbind(1), -1).permute(0, 3, 1, 2)  # far quicker than torch's own reordering
-    return images.to(th.bfloat16 if in_bfloat16(images) else th.float32, copy=True)
+def has_channels_last(space: Any) -> bool:
+    first, middle, last = space.shape
+    return not is_image_space(space) and (first == middle or (middle != last and last < first))
+
+
+def _layout(space: Any, channels_last: bool | None = None) -> tuple[bool, int, list[int]]:
+    """Whether the channels come last, their number, and the two sides."""
+    if not is_grid(space):
+        raise ValueError(f"CnnPolicy needs observations with 3 axes, not {space}. Use MlpPolicy.")
+    shape = list(space.shape)
+    channels_last = has_channels_last(space) if channels_last is None else channels_last
+    return channels_last, shape.pop(-1 if channels_last else 0), shape
+
+
+def fitted_convolutions(space: spaces.Space) -> Any:
+    return PictureExtractor if is_picture(space) else GridExtractor
+
+
+def suits_nature_cnn(space: Any) -> bool:
+    return is_image_space(space) and min(space.shape[1:]) >= NATURE_SMALLEST_SIDE

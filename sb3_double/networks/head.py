@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch as th
 from torch import Tensor, nn
 
-from sb3_double.networks.layers import StackedLinear, in_bfloat16, stacked_activation
+from sb3_double.networks.layers import StackedLayerNorm, StackedLinear, in_bfloat16, stacked_activation
 
 HiddenLayer = tuple[int, Callable[[], nn.Module]]
 
@@ -28,6 +28,7 @@ class Head(nn.Module):
         dueling: str | bool,
         shared_bias: bool,
         sigma: float | None,
+        layer_norm: bool,
     ) -> None:
         super().__init__()
         self.n_estimators, self.n_shared, self.n_actions, self.n_atoms = n_estimators, n_shared, n_actions, n_atoms
@@ -44,7 +45,8 @@ class Head(nn.Module):
             slices = 1 if depth < n_shared else n_estimators
             n_out = 2 * width if dueling and depth == len(hidden) - 1 else width
             self.hidden.append(linear(slices, n_features, n_out, n_out))
-            self.activations.append(stacked_activation(activation, slices))
+            act = stacked_activation(activation, slices)
+            self.activations.append(nn.Sequential(StackedLayerNorm(slices, n_out), act) if layer_norm else act)
             n_features = width
         n_out = n_actions * n_atoms
         self.output = linear(n_estimators, n_features, n_out, n_atoms if shared_bias else n_out)
@@ -78,6 +80,25 @@ class Head(nn.Module):
         advantages = self.output(advantage_stream, noise).contiguous().view(shape)
         baseline = advantages.amax(2, keepdim=True) if self.dueling == "max" else advantages.mean(2, keepdim=True)
         return advantages + (self.value(value_stream, noise).unsqueeze(2) - baseline)
+
+    @th.no_grad()
+    def scale_outputs(self, factor: Tensor) -> None:
+        for layer in self._output_layers():
+            for weights in layer.parameters():
+                weights.mul_(factor)
+
+    @th.no_grad()
+    def mix_atoms(self, mixture: Tensor, offsets: Tensor) -> None:
+        """Make each action's outputs `mixture @ outputs + offsets`."""
+        for layer in self._output_layers():
+            for weights in layer.parameters():
+                by_atom = weights.unflatten(1, (-1, self.n_atoms))
+                by_atom.copy_(mixture @ by_atom)
+        # An offset that all advantages share would be subtracted again.
+        self._output_layers()[-1].bias.unflatten(1, (-1, self.n_atoms)).add_(offsets[:, None])
+
+    def _output_layers(self) -> list[StackedLinear]:
+        return [self.output, self.value] if self.dueling else [self.output]
 
     @th.no_grad()
     def copy_first_estimator(self) -> None:

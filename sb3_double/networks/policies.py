@@ -5,13 +5,13 @@ from typing import Any
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import ConstantSchedule, polyak_update
 from stable_baselines3.dqn.policies import DQNPolicy
 from torch import nn
 
-from sb3_double.networks.extractors import default_convolutions
+from sb3_double.networks.extractors import DictExtractor, fitted_convolutions, is_grid, suits_nature_cnn
 from sb3_double.networks.q_network import QNetwork
 from sb3_double.networks.storable import StorablePolicy
 
@@ -44,7 +44,8 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
             lr_schedule,
             net_arch,
             activation_fn,
-            features_extractor_class or self._default_extractor(observation_space, normalize_images),
+            features_extractor_class
+            or self._default_extractor(observation_space, architecture.get("standardize", False)),
             dict(features_extractor_kwargs or {}),
             normalize_images,
             optimizer_class,
@@ -52,7 +53,7 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
         )
 
     @staticmethod
-    def _default_extractor(space: spaces.Space, normalize_images: bool) -> type[BaseFeaturesExtractor]:
+    def _default_extractor(space: spaces.Space, standardize: bool) -> type[BaseFeaturesExtractor]:
         return FlattenExtractor
 
     def _build(self, lr_schedule: Schedule) -> None:
@@ -91,14 +92,18 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
 
 
 class CnnPolicy(MlpPolicy):
-    """The Nature network for images, and `GridExtractor` for small images and other grids."""
+    """For pictures and grids. Without `standardize`, images that SB3 can read get its `NatureCNN`."""
 
-    _default_extractor = staticmethod(default_convolutions)
+    @staticmethod
+    def _default_extractor(space: spaces.Space, standardize: bool) -> type[BaseFeaturesExtractor]:
+        return NatureCNN if suits_nature_cnn(space) and not standardize else fitted_convolutions(space)
 
 
 class MultiInputPolicy(MlpPolicy):
-    """For Dict observations."""
+    """For Dict observations. Each key is read as it would be alone."""
 
     @staticmethod
-    def _default_extractor(space: spaces.Space, normalize_images: bool) -> type[BaseFeaturesExtractor]:
-        return CombinedExtractor
+    def _default_extractor(space: Any, standardize: bool) -> type[BaseFeaturesExtractor]:
+        grids = [part for part in space.values() if is_grid(part)]
+        is_as_in_sb3 = not grids or (all(map(suits_nature_cnn, grids)) and not standardize)
+        return CombinedExtractor if is_as_in_sb3 else DictExtractor

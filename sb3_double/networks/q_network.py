@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space, preprocess_obs
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
 from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
-from sb3_double.networks.extractors import GridExtractor, NatureConvolutions, floats_channels_last
+from sb3_double.learning.standardization import InputScale, RewardUnit
+from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, NatureConvolutions
 from sb3_double.networks.head import Head, HiddenLayer
-from sb3_double.networks.layers import StackedLinear
+from sb3_double.networks.inputs import ArrayInput, DictInput
+from sb3_double.networks.layers import StackedLayerNorm, StackedLinear
 from sb3_double.networks.storable import StorablePolicy, without_float64
 
-_OWN_CONVOLUTIONS = (NatureConvolutions, GridExtractor)
 _PLAIN_LAYERS = {
-    *(*_OWN_CONVOLUTIONS, FlattenExtractor, CombinedExtractor, NatureCNN, Head, StackedLinear),
-    *(Scalar, Categorical, Quantile, nn.ModuleList, nn.ModuleDict, nn.Sequential, nn.Flatten, nn.Conv2d, nn.Linear),
+    *(*KNOWN_EXTRACTORS, ArrayInput, DictInput, InputScale, RewardUnit, Head, StackedLinear, StackedLayerNorm),
+    *(Scalar, Categorical, Quantile, nn.ModuleList, nn.ModuleDict, nn.Sequential, nn.Conv2d, nn.Linear),
     *(nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU),
 }
 
@@ -54,6 +54,8 @@ class QNetwork(StorablePolicy):
         n_atoms: int | None = None,
         n_quantiles: int | None = None,
         loss: str | None = None,
+        standardize: bool = False,
+        layer_norm: bool = False,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__(
@@ -65,10 +67,17 @@ class QNetwork(StorablePolicy):
         )
         self._arguments = arguments
         self.n_estimators = n_estimators
+        unit = RewardUnit() if standardize and not n_atoms else None  # atoms follow the values by themselves
         self.returns: Returns = (
-            Categorical(n_atoms) if n_atoms else Quantile(n_quantiles) if n_quantiles else Scalar(loss == "huber")
+            Categorical(n_atoms)
+            if n_atoms
+            else Quantile(n_quantiles, unit)
+            if n_quantiles
+            else Scalar(loss == "huber", unit)
         )
         extractor = self.features_extractor = self.make_features_extractor()
+        kind: Any = DictInput if isinstance(observation_space, spaces.Dict) else ArrayInput
+        self.inputs: ArrayInput | DictInput = kind(observation_space, extractor, normalize_images, standardize)
         self._extractor_learns = any(True for _ in extractor.parameters())
         self.other_extractors = nn.ModuleList(
             copy.deepcopy(extractor) if identical_init else self.make_features_extractor()
@@ -76,7 +85,7 @@ class QNetwork(StorablePolicy):
         )
 
         hidden: list[HiddenLayer] = []
-        if isinstance(extractor, _OWN_CONVOLUTIONS):
+        if isinstance(extractor, Convolutions):
             hidden.append((extractor.dense_width, nn.ReLU))
         self.net_arch = net_arch if net_arch is not None else [] if hidden else [64, 64]
         hidden += [(width, activation_fn) for width in self.net_arch]
@@ -90,12 +99,10 @@ class QNetwork(StorablePolicy):
             dueling,
             shared_bias,
             noisy_sigma,
+            layer_norm,
         )
         if identical_init:
             self.head.copy_first_estimator()
-
-        self._is_image = is_image_space(observation_space)
-        self._is_plain_box = isinstance(observation_space, spaces.Box) and not self._is_image
 
     @property
     def device(self) -> th.device:
@@ -142,22 +149,15 @@ class QNetwork(StorablePolicy):
         return th.as_tensor(obs if is_ready else without_float64(obs), device=device)
 
     def preprocess(self, obs: Any) -> PyTorchObs:
-        if self._is_plain_box:
-            return obs.float()
-        if isinstance(space := self.observation_space, spaces.Discrete):
-            # SB3's one-hot encoding reads values in Python, which a recording cannot repeat.
-            index = obs.long().reshape(-1, 1) - int(space.start)
-            return th.zeros(index.shape[0], int(space.n), device=obs.device).scatter(1, index, 1.0)
-        # A user's extractor may call `view`, which needs the usual memory order.
-        if self._is_image and isinstance(self.features_extractor, _OWN_CONVOLUTIONS):
-            images = floats_channels_last(obs)
-            return images.div_(255.0) if self.normalize_images else images
-        return preprocess_obs(_from_zero(obs, self.observation_space), self.observation_space, self.normalize_images)
+        return self.inputs(obs)
+
+    def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> Tensor:
+        return features_extractor(self.preprocess(obs))
 
     def _features(self, obs: PyTorchObs, n_minibatches: int) -> Tensor:
         def extract(extractor: nn.Module, rows: Any) -> Tensor:
             # Several passes share these rows, and a user's extractor may scale them in place.
-            return extractor(rows if type(extractor) in _PLAIN_LAYERS else _copy(rows))
+            return extractor(rows if type(extractor) in KNOWN_EXTRACTORS else _copy(rows))
 
         first, others = self.features_extractor, self.other_extractors
         if others:
@@ -211,12 +211,3 @@ def _split(obs: PyTorchObs, parts: int) -> list[Any]:
     if isinstance(obs, dict):
         return [{key: rows.chunk(parts)[part] for key, rows in obs.items()} for part in range(parts)]
     return list(obs.chunk(parts))
-
-
-def _from_zero(obs: Any, space: spaces.Space) -> Any:
-    """SB3's one-hot encoding ignores where a discrete space starts."""
-    if isinstance(space, spaces.Dict):
-        return {key: _from_zero(rows, space[key]) for key, rows in obs.items()}
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) and np.any(space.start):
-        return obs - th.as_tensor(space.start, device=obs.device)
-    return obs

@@ -1,5 +1,6 @@
 """`save` and `load` for a policy or a Q-network on its own."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,6 +19,18 @@ def without_float64(obs: Any) -> Any:
     if isinstance(obs, dict):
         return {key: without_float64(part) for key, part in obs.items()}
     return np.asarray(obs, np.float32) if np.asarray(obs).dtype == np.float64 else obs
+
+
+def require_fitting(build: Callable[[], th.nn.Module], weights: dict[str, Any]) -> None:
+    """Compare the shapes without allocating anything: a few bytes of settings can ask for gigabytes."""
+    try:
+        with th.device("meta"):
+            wanted = build().state_dict()
+    except (NotImplementedError, RuntimeError, TypeError):  # a user's extractor that needs values
+        return
+    for name, tensor in wanted.items():
+        if isinstance(tensor, th.Tensor) and getattr(weights.get(name), "shape", None) != tensor.shape:
+            raise ValueError(f"The file's weights do not fit its settings, which need {name} of {list(tensor.shape)}.")
 
 
 class StorablePolicy(BasePolicy):
@@ -44,6 +57,7 @@ class StorablePolicy(BasePolicy):
         if not trusted:
             require_proper_classes(arguments)
         with DrawingFrom(0):
+            require_fitting(lambda: cls(**arguments), weights)
             module = cls(**arguments)
         module.load_state_dict(weights)
         return module.to(get_device(device))

@@ -1,13 +1,11 @@
 """Copy a running VecEnv. Rebuilding it is not possible: SB3's wrappers keep no record of their arguments."""
 
-import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
 from typing import Any
 
-import cloudpickle
 import gymnasium as gym
 from gymnasium.utils import EzPickle
 from gymnasium.wrappers import HumanRendering, NormalizeObservation, NormalizeReward, RecordVideo
@@ -21,6 +19,8 @@ from stable_baselines3.common.vec_env import (
     VecMonitor,
     VecVideoRecorder,
 )
+
+from sb3_double.agent.environments import map_envs
 
 
 @contextmanager
@@ -39,39 +39,6 @@ def copy_of(env: VecEnv) -> Iterator[VecEnv]:
                 single.close()
 
 
-def map_envs(function: Callable[[gym.Env], Any], env: DummyVecEnv | SubprocVecEnv) -> list[Any]:
-    """Call a module-level function on each environment, in the process where it lives."""
-    if isinstance(env, DummyVecEnv):
-        return [function(single) for single in env.envs]
-    env.set_attr(_Visitor.NAME, _Visitor(function))
-    results = [cloudpickle.loads(result) for result in env.env_method(_Visitor.NAME)]
-    for result in results:
-        if isinstance(result, Exception):
-            raise result
-    return results
-
-
-class _Visitor:
-    """
-    SubprocVecEnv can set and call an attribute, but cannot hand it the environment. So this attribute looks
-    for its owner. Errors are returned, since a raised one would end the worker and with it the training.
-    """
-
-    NAME = "_sb3_double_visitor"
-
-    def __init__(self, function: Callable[[gym.Env], Any]) -> None:
-        self.function = function
-
-    def __call__(self) -> bytes:
-        try:
-            envs = (candidate for candidate in gc.get_objects() if issubclass(type(candidate), gym.Env))
-            owner = next(env for env in envs if vars(env).get(self.NAME) is self)
-            delattr(owner, self.NAME)
-            return cloudpickle.dumps(self.function(owner))
-        except Exception as error:
-            return cloudpickle.dumps(RuntimeError(repr(error)))
-
-
 def _copy_vec_env(env: VecEnv, memo: dict[int, Any]) -> VecEnv:
     copy: VecEnv
     if isinstance(env, VecMonitor | VecVideoRecorder):
@@ -80,7 +47,8 @@ def _copy_vec_env(env: VecEnv, memo: dict[int, Any]) -> VecEnv:
         _copy_vec_env(env.venv, memo)
         # deepcopy(env) would recurse for ever in VecEnvWrapper.__getattr__.
         copy = memo[id(env)] = object.__new__(type(env))
-        memo[id(env.class_attributes)] = env.class_attributes
+        if (methods := vars(env).get("class_attributes")) is not None:  # some projects skip SB3's constructor
+            memo[id(methods)] = methods
         vars(copy).update(deepcopy(vars(env), memo))
     elif isinstance(env, DummyVecEnv | SubprocVecEnv):
         copy = DummyVecEnv([partial(lambda single: single, single) for single in map_envs(_copy_env, env)])

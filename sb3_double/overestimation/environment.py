@@ -14,6 +14,7 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
+from sb3_double.agent.environments import protect_last_observations
 from sb3_double.overestimation.copying import copy_of
 
 VALUE_CHANGING_WRAPPERS = gym.RewardWrapper, NormalizeReward, NormalizeObservation, EpisodicLifeEnv
@@ -41,6 +42,7 @@ def evaluation_env(model: BaseAlgorithm, env: GymEnv | None, seed: int | None) -
             raise ValueError(
                 f"the environment's actions {vec_env.action_space} are not the model's {model.action_space}"
             )
+        protect_last_observations(vec_env)
         if seed is not None:
             vec_env.seed(seed)
         yield stack.enter_context(_normalized(vec_env, model.get_vec_normalize_env()))

@@ -88,6 +88,12 @@ class BatchSource:
     def update_priorities(self, slots: Any, priorities: th.Tensor) -> None:
         pass
 
+    def make_room(self, buffer_size: int) -> int:
+        """Take this size if that is possible and loses nothing. Returns the size that the buffer has."""
+        if isinstance(self.buffer, TimelineReplayBuffer):
+            self.buffer.resize(buffer_size)
+        return self.buffer.buffer_size * self.buffer.n_envs
+
     def truncate(self) -> None:
         """End the stored episodes, before the environments are reset."""
         buffer = self.buffer

@@ -1,52 +1,62 @@
-"""The values of unset arguments. They depend on the kind of observation, never on the environment's name."""
+"""The values of unset arguments. They follow the kind of observation and the run, never the environment's name."""
 
+import math
 from typing import Any
 
 from gymnasium import spaces
-from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_double.networks.extractors import is_grid
+from sb3_double.networks.extractors import is_grid, is_picture
 from sb3_double.options import OPTIONS, read_options
-from sb3_double.schedules import StepSchedule
+from sb3_double.settings.resolved import Settings, Values
 
 DEFAULT_TIMESTEPS = 100_000
 
-SMALL_TASK: dict[str, Any] = {"learning_rate": StepSchedule(2e-3, 5e-5, DEFAULT_TIMESTEPS)}
-
-# MinAtar's DQN (Young and Tian 2019), but with Adam and an update per 4 steps.
-GRID: dict[str, Any] = {
-    "learning_rate": 2.5e-4,
-    "buffer_size": 100_000,
-    "learning_starts": 5_000,
-    "batch_size": 32,
-    "target_update_interval": 1_000,
-    "exploration_fraction": 0.1,
-    "exploration_final_eps": 0.1,
-}
-
-# Mnih et al. 2015. dqn_zoo adds 0.01/32² under the root; torch adds eps outside it, hence the square root.
-ATARI: dict[str, Any] = {
-    "learning_rate": 2.5e-4,
-    "buffer_size": 1_000_000,
-    "learning_starts": 50_000,
-    "batch_size": 32,
-    "target_update_interval": 10_000,
-    "exploration_steps": 1_000_000,
-    "exploration_fraction": 0.1,
-    "exploration_final_eps": 0.1,
-    "optimizer": "rmsprop",
-    "optimizer_kwargs": {"alpha": 0.95, "centered": True, "eps": 0.1 / 32},
-}
+_ON_GRIDS: Values = {"learning_rate": 1e-3, "batch_size": 32}
+_ON_PICTURES: Values = {"learning_rate": 5e-4, "batch_size": 32}
+_STEPS_PER_UPDATE = 4
+_LARGEST_BUFFER, _LARGEST_BUFFER_BYTES = 1_000_000, 8e9
 
 
-def defaults_for(space: spaces.Space | None, preset: dict[str, Any], on_images: dict[str, Any]) -> dict[str, Any]:
-    parts = list(space.values()) if isinstance(space, spaces.Dict) else [space] if space is not None else []
+def _parts(space: spaces.Space | None) -> list[Any]:
+    return list(space.values()) if isinstance(space, spaces.Dict) else [] if space is None else [space]
+
+
+def has_only_grids(space: spaces.Space | None) -> bool:
+    return any(map(is_grid, _parts(space))) and not any(map(is_picture, _parts(space)))
+
+
+def defaults_for(space: spaces.Space | None, preset: Values) -> Values:
     values = {name: option.default for name, option in OPTIONS.items()}
-    if any(is_image_space(part) for part in parts):
-        return read_options(values | ATARI | preset | on_images)
-    return read_options(values | (GRID if any(is_grid(part) for part in parts) else SMALL_TASK) | preset)
+    if any(map(is_grid, _parts(space))):
+        values |= _ON_GRIDS if has_only_grids(space) else _ON_PICTURES
+    return read_options(values | preset)
 
 
-def defaults_for_run(n_envs: int, given: set[str]) -> dict[str, Any]:
-    """More environments must not mean fewer updates per step."""
-    return {} if "train_freq" in given else {"gradient_steps": n_envs}
+def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps: int, earlier: int = 0) -> Values:
+    """For a run of `steps` more, after the agent has trained for `earlier` steps."""
+    given, values = settings.given, {}
+    if is_planned_ahead(settings):
+        steps, earlier = max(DEFAULT_TIMESTEPS, 5 * settings.exploration_steps), 0
+    elif "exploration_fraction" not in given:
+        values["exploration_steps"] = max(round(settings.exploration_fraction * steps), 500)
+    if "learning_rate" not in given:
+        values["learning_rate_steps"] = max(steps, 500)
+    if "train_freq" not in given:
+        # More environments must not mean fewer updates for each step, nor long waits between them.
+        frequency = _STEPS_PER_UPDATE // (1 if "gradient_steps" in given else math.gcd(n_envs, _STEPS_PER_UPDATE))
+        values |= {"train_freq": frequency, "gradient_steps": frequency * n_envs // _STEPS_PER_UPDATE}
+    total = earlier + steps
+    step_bytes = sum(math.prod(part.shape) * part.dtype.itemsize for part in _parts(space))
+    # Growing copies the buffer, so a run in many pieces doubles it.
+    wanted = 10_000 * 2 ** math.ceil(math.log2(max(total / 10_000, 1))) if earlier else max(total, 10_000)
+    capacity = min(wanted, _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES // max(step_bytes, 1))
+    return values | {
+        "learning_starts": min(total // 30, 20_000),
+        "buffer_size": max(capacity, 4 * settings.n_steps * n_envs),
+        "target_update_interval": min(max(total // 300, 20), 4_000),
+    }
+
+
+def is_planned_ahead(settings: Settings) -> bool:
+    """With `exploration_steps`, nothing may depend on how a run is divided into calls of `learn`."""
+    return "exploration_steps" in settings.given and settings.exploration_steps is not None

@@ -30,7 +30,10 @@ class Settings:
         given, before = read_options(_lift_buffer_arguments(arguments)), vars(self)
         if given.get("exploration_steps") and "exploration_fraction" in given:
             raise ValueError("Pass exploration_steps or exploration_fraction, not both.")
-        values = before | _implied_by(given, before) | given
+        implied = _implied_by(given, before)
+        if "learning_rate_steps" in self.given:
+            implied.pop("learning_rate_steps", None)
+        values = before | implied | given
         for name, option in OPTIONS.items():
             if option.needs and before[option.needs] and not values[option.needs]:
                 values[name] = None  # an ablation takes the part's own options with it
@@ -77,6 +80,8 @@ def _implied_by(given: Values, before: Values) -> Values:
         implied |= {name: OPTIONS[name].default for name in BETWEEN_ESTIMATORS}
     if "exploration_fraction" in given:
         implied["exploration_steps"] = None
+    if "learning_rate" in given:
+        implied["learning_rate_steps"] = None
     if given.get("n_quantiles"):
         implied["n_atoms"] = None
     if given.get("prioritized", before["prioritized"]) != before["prioritized"]:

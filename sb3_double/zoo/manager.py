@@ -21,7 +21,6 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.agent.resuming import ResumeCallback
-from sb3_double.agent.return_range import ReturnRangeError
 from sb3_double.options import read_options
 from sb3_double.saving.archive import reading
 from sb3_double.validation import Real, read, whole
@@ -152,7 +151,7 @@ class Manager(ExperimentManager):
         except FloatingPointError as error:
             raise optuna.TrialPruned(str(error)) from error
         except optuna.TrialPruned as pruned:
-            if pruned.__cause__ is None or isinstance(pruned.__cause__, ReturnRangeError):
+            if pruned.__cause__ is None:
                 raise
             raise pruned.__cause__ from None
 

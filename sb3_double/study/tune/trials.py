@@ -12,7 +12,6 @@ from filelock import BaseFileLock, FileLock, Timeout
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from sb3_double.agent.return_range import ReturnRangeError
 from sb3_double.study.errors import one_line
 from sb3_double.study.plan.runs import Record
 from sb3_double.study.run.training import Machine, Training
@@ -104,7 +103,7 @@ class Searching:
                 scores.append(_late_score(run.read()))
                 trial.report(float(np.mean(scores)), len(scores))
             trial.study.tell(trial, float(np.mean(scores)))
-        except (optuna.TrialPruned, FloatingPointError, ReturnRangeError) as reason:
+        except (optuna.TrialPruned, FloatingPointError) as reason:
             if not isinstance(reason, optuna.TrialPruned):
                 trial.set_user_attr("diverged", one_line(reason))
             trial.study.tell(trial, state=TrialState.PRUNED)

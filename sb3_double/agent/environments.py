@@ -1,0 +1,66 @@
+"""Reaches the single environments inside a VecEnv, in whichever process they live."""
+
+import inspect
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+
+
+def map_envs(function: Callable[[gym.Env], Any], env: DummyVecEnv | SubprocVecEnv) -> list[Any]:
+    """Call a module-level function on each environment."""
+    if isinstance(env, DummyVecEnv):
+        return [function(single) for single in env.envs]
+    env.set_attr(_Visitor.NAME, _Visitor(function))
+    results = [cloudpickle.loads(result) for result in env.env_method(_Visitor.NAME)]
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
+
+
+class _Visitor:
+    """
+    SubprocVecEnv can set and call an attribute, but cannot hand it the environment. So this attribute takes it
+    from the worker that calls. Errors are returned, since a raised one would end the worker and with it the training.
+    """
+
+    NAME = "_sb3_double_visitor"
+
+    def __init__(self, function: Callable[[gym.Env], Any]) -> None:
+        self.function = function
+
+    def __call__(self) -> bytes:
+        try:
+            owner = inspect.stack(0)[1].frame.f_locals["env"]
+            delattr(owner, self.NAME)
+            return cloudpickle.dumps(self.function(owner))
+        except Exception as error:
+            return cloudpickle.dumps(RuntimeError(repr(error)))
+
+
+def protect_last_observations(env: VecEnv) -> VecEnv:
+    """SB3 resets a task before it hands on the episode's last observation, which the task may write into."""
+    if isinstance(base := env.unwrapped, DummyVecEnv | SubprocVecEnv) and not getattr(base, "closed", False):
+        map_envs(_protect, base)
+    return env
+
+
+def _protect(env: gym.Env) -> None:
+    if not isinstance(env.step, _CopyingStep):
+        env.step = _CopyingStep(env)  # type: ignore[method-assign]
+
+
+class _CopyingStep:
+    """Stands in for `env.step`. A wrapper would hide the attributes that users read from `envs[0]`."""
+
+    def __init__(self, env: gym.Env) -> None:
+        self.env, self.own_step = env, vars(env).get("step")
+
+    def __call__(self, action: Any) -> tuple[Any, ...]:
+        result = self.own_step(action) if self.own_step else type(self.env).step(self.env, action)
+        _, _, terminated, truncated, _ = result
+        return (deepcopy(result[0]), *result[1:]) if terminated or truncated else result
