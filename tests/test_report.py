@@ -37,9 +37,9 @@ def test_a_folder_of_format_1_opens_and_needs_no_training(tmp_path, monkeypatch,
 
 
 def test_a_later_format_is_refused(tmp_path, capsys):
-    (tmp_path / "study.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "study.json").write_text(json.dumps({"format": 3}))
     assert main(["report", str(tmp_path)]) == 2
-    assert "has format 2" in error_line(capsys)
+    assert "has format 3" in error_line(capsys)
 
 
 def test_final_scores_count_and_other_runs_are_shown(tmp_path):
@@ -89,7 +89,7 @@ def test_a_reference_table_copied_from_a_paper(tmp_path, delimiter):
 @pytest.mark.parametrize(
     ("table", "message"),
     [
-        ("game;random;human\npong;-20,7;14,6", "line 2: random and human must be rising numbers like 1234.5"),
+        ("game;random;human\npong;12.850;29.028", "line 2: 12.850 may be 12.85 or 12850"),
         ("game,random\npong,0", "must start with the columns game, random and human"),
         ("game,random,human\n,0,1", "line 2: the game has no name"),
         ("game,random,human\npong,-20,1,000", "line 2: 4 values for 3 columns"),
@@ -118,7 +118,7 @@ def test_every_file_is_written_and_names_stay_text(tmp_path):
     for table in ("runs.csv", "summary.csv"):
         assert set(pd.read_csv(out / table)["agent"]) == {names[0], f"'{names[1]}"}
     assert pd.read_csv(out / "runs.csv")["score"].tolist() == [0, 1, 2, 1, 2, 3]
-    assert r"{=1+1 \${\textbackslash}bad\$ 5\% \& a\_b}" in (out / "table.tex").read_text()
+    assert r"{=1+1 \${\textbackslash}bad\$ 5\% \& a\_b}" in (out / "table.tex").read_text("utf-8")
 
     # With no finished run left there is still a report, and none of the old figures.
     made_up_study(tmp_path, {("a", "X-v0"): ["failed"]})
@@ -149,3 +149,20 @@ def test_plain_zoo_folders(tmp_path, monkeypatch):
         "dqn": [5, 5],
         "dqn (settings 2)": [10],
     }
+
+
+@pytest.mark.parametrize(
+    ("rows", "expected"),
+    [
+        ("a;12.850;29.028,1", (12850, 29028.1)),
+        ("a;12,850;29,028.1", (12850, 29028.1)),
+        ("a;12.850;29.028\nb;-20,7;14,6", (12850, 29028)),
+        ("a;12.850;29.028\nb;-20.7;14.6", (12.85, 29.028)),
+        ("a;12 850;1.029.028", (12850, 1029028)),
+        ("a;0.125;1e3", (0.125, 1000)),
+    ],
+)
+def test_the_table_itself_shows_its_decimal_mark(tmp_path, rows, expected):
+    (tmp_path / "mine.csv").write_text(f"Random and human scores, by game\ngame;random;human\n{rows}")
+    scale = read_reference(tmp_path / "mine.csv")["a"]
+    assert (scale.zero, scale.one) == expected

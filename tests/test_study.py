@@ -1,18 +1,18 @@
 import json
+import os
 import sys
 
 import numpy as np
 import pytest
-import submitit
 import torch as th
 from rl_zoo3.enjoy import enjoy
 from small_studies import OUTSIDE, SMALL, error_line, record, study, trouble, write_study
 from stable_baselines3 import DQN
 from stable_baselines3.common.monitor import load_results
+from stable_baselines3.common.utils import get_device
 
 from sb3_double import DoubleDQN
 from sb3_double.study.launch import launcher
-from sb3_double.study.launch.slurm import ResumableJob
 from sb3_double.study.plan import make_plan, read_plan
 from sb3_double.study.plan.folder import claimed
 from sb3_double.study.plan.imports import Imports
@@ -20,6 +20,7 @@ from sb3_double.study.run.builder import RunBuilder
 from sb3_double.study.run.evaluation import evaluate
 from sb3_double.study.run.preflight import check_cells
 from sb3_double.study.run.training import Machine, Training
+from sb3_double.zoo.seeds import spread
 
 
 @pytest.fixture(autouse=True)
@@ -188,7 +189,12 @@ def test_more_jobs_than_memory_are_refused(tmp_path, capsys, monkeypatch):
     assert "Lower --jobs" in error_line(capsys)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="SLURM runs on Linux")
 def test_a_job_that_submitit_warns_checkpoints_and_is_requeued(tmp_path):
+    import submitit
+
+    from sb3_double.study.launch.slurm import ResumableJob
+
     plan = read_plan(write_study(tmp_path, env_wrapper=trouble(tmp_path, "SIGUSR2", at=127)))
     imports = Imports(plan.imports.packages, [str(OUTSIDE)])
     work = Training(plan.cells[0].runs(tmp_path / "runs")[0], Machine(imports, "cpu", 1))
@@ -198,3 +204,29 @@ def test_a_job_that_submitit_warns_checkpoints_and_is_requeued(tmp_path):
     job.result()
     assert "Requeued job" in job.stdout()
     assert (record(tmp_path)["state"], record(tmp_path)["resumed_at"]) == ("finished", [127])
+
+
+def test_no_two_runs_share_a_seed_and_every_seed_fits_32_bits(tmp_path):
+    changes = {"seeds": [0, 1, 2**31 - 1], "hyperparams": SMALL["hyperparams"] | {"n_envs": 4}, "algos": "dqn"}
+    assert study(tmp_path, env_wrapper={"corridor_task.NotesSeeds": {"folder": str(tmp_path)}}, **changes) == 0
+    (tmp_path / f"{os.getpid()}.seeds").unlink(missing_ok=True)
+    runs = [set(map(int, path.read_text().split())) for path in tmp_path.glob("*.seeds")]
+    assert [len(seeds) for seeds in runs] == [4 + 2 + 2 + 2 + 3] * 3  # training, and each evaluation
+    assert len(every := set.union(*runs)) == 39
+    assert 0 <= min(every) <= max(every) < 2**31
+
+
+def test_seeds_stay_apart_in_a_large_study():
+    assert len({spread(env, seed) for seed in range(1000) for env in range(256)}) == 256_000
+    evaluations = sorted(spread(seed * 20 + point) for seed in range(1000) for point in range(20))
+    assert np.diff(evaluations).min() >= 10_000  # the most episodes that an evaluation may have
+
+
+def test_a_missing_device_is_an_error_and_the_real_one_is_recorded(tmp_path, capsys):
+    assert study(tmp_path, "--device", "cuda:99") == 2
+    assert "no device cuda:99" in error_line(capsys)
+    run = read_plan(write_study(tmp_path)).cells[0].runs(tmp_path)[0]
+    with pytest.raises(RuntimeError, match="no device cuda:99"):  # as on a cluster's node
+        RunBuilder(run, "cuda:99", []).build_model()
+    assert study(tmp_path) == 0
+    assert record(tmp_path)["devices"] == [str(get_device("auto"))]

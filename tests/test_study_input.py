@@ -20,6 +20,7 @@ def outside_package(monkeypatch):
         PLAIN.encode("utf-16"),
         PLAIN.replace("\n", "\r\n").encode(),
         *(PLAIN.replace("100000", number).encode() for number in ("1e5", "100_000", "1.0E+5", "!!float 1e5")),
+        PLAIN.replace("100000", "'100000'").encode(),
         PLAIN.replace("[", "").replace("]", "").encode(),
         PLAIN.replace("seeds: 10", "seeds: 010").encode(),
     ],
@@ -47,7 +48,7 @@ def test_numbers_and_text():
         ({"algos": "dqn", "hyperparams": {"gama": 0.9}}, "Did you mean 'gamma'?"),
         ({"evaluation": {"epsilom": 0}}, "Did you mean 'epsilon'?"),
         ({"evaluation": {"epsilon": 5}}, "epsilon must be less than or equal to 1"),
-        ({"hyperparams": {"gamma": 1.5}}, "gamma must be a number from 0 to 1"),
+        ({"hyperparams": {"gamma": 1.5}}, "gamma must be less than or equal to 1"),
         ({"hyperparams": {"evaluation_eps": 0.1}}, "has no effect"),
         ({"env_kwargs": {"lenght": 3}}, "lenght"),
         ({"env_wrapper": "corridor_task.Never"}, "Never"),
@@ -61,7 +62,7 @@ def test_numbers_and_text():
         ({"seeds": 0}, "seeds must be"),
         ({"seeds": [1, 1]}, "The seed 1 is listed twice"),
         ({"seeds": 10**9}, "1,000,000,000 runs, and the limit is 100,000"),
-        ({"n_timesteps": "100,000"}, "n_timesteps must be a whole number"),
+        ({"n_timesteps": "100,000"}, "100,000 is ambiguous"),
     ],
 )
 def test_a_mistake_is_one_line_before_any_run(tmp_path, capsys, changes, message):
@@ -78,11 +79,12 @@ def test_a_mistake_is_one_line_before_any_run(tmp_path, capsys, changes, message
         (PLAIN.encode() + b"seeds: 3", 'line 7: found duplicate key "seeds"'),
         (b"algos: [dqn\nenvs: x", "line 2"),
         ("# café".encode("latin-1"), "not UTF-8"),
+        (PLAIN.replace("seeds: ", "seeds:\xa0").encode(), "no-break spaces"),
         (b"#" * 1_000_001, "limit of 1,000,000 bytes"),
         (b"algos: &a [*a]", "aliases expand"),
         (b"algos: [dqn, c51]\nenvs: FrozenLake-v1\nseeds: 1", "budgets differ (dqn 1,000,000, c51 100,000)"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_file_that_is_no_study(tmp_path, capsys, content, message):
     (tmp_path / "study.yml").write_bytes(content)
@@ -107,3 +109,34 @@ def test_a_name_cannot_leave_the_folder(tmp_path):
     content = {"algos": {"name": "../../up", "algo": "c51"}, "envs": "CartPole-v1", "seeds": 1}
     (run,) = make_plan(content, tmp_path).cells[0].runs(tmp_path)
     assert run.folder.resolve().is_relative_to(tmp_path.resolve() / "variants")
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("n_timesteps: 100.000", "100.000"),
+        ("n_timesteps: 1.000.000", "1.000.000"),
+        ("learning_starts: 1.500", "1.500"),
+        ("seeds: 1.000", "1.000"),
+        ("env_kwargs: {budget: 10.000}", "10.000"),
+        ("buffer_size: 50 000", "50 000"),
+        ("hyperparams: {buffer_size: 50,000}", "50,000"),
+        ("hyperparams: {buffer_size: 1,500, gamma: 0.9}", "1,500"),
+        ("hyperparams: {gamma: 0,99}", "0,99"),
+        ("sizes: [10,000, 20,000]", "10,000"),
+    ],
+)
+def test_an_ambiguous_number_is_refused_by_its_value(text, value):
+    with pytest.raises(ValueError, match=f"mine, line 1: {value} is ambiguous"):
+        parse_yaml(text, "mine")
+
+
+def test_numbers_that_only_look_grouped():
+    text = "{gravity: 9.807, tau: 1.000, net_arch: [256,256], label: '1,000', map: {1: 2,3: 4}}"
+    assert parse_yaml(text, "") == {
+        "gravity": 9.807,
+        "tau": 1.0,
+        "net_arch": [256, 256],
+        "label": "1,000",
+        "map": {1: 2, 3: 4},
+    }

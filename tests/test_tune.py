@@ -1,3 +1,4 @@
+import shutil
 import sys
 
 import optuna
@@ -11,7 +12,7 @@ from sb3_double import DoubleDQN
 from sb3_double.study.cli import main
 from sb3_double.study.plan import make_plan
 from sb3_double.study.tune.space import SearchSpace, read_range, scratch_trial
-from sb3_double.study.tune.trials import STUDY_NAME, open_storage
+from sb3_double.study.tune.trials import STORAGE, STUDY_NAME, Searching, open_storage
 
 SMALL = "--algo double_dqn --env Corridor-v0 --gym-packages corridor_task -n 100 --seeds 2 --confirm 1"
 QUICK = "--confirm-seeds 1 --evaluation episodes=1 final_episodes=1 --set learning_starts=80"
@@ -71,7 +72,7 @@ def test_a_trial_below_the_median_stops_after_one_seed(tmp_path):
     last = trials(tmp_path)[-1]
     assert (last.state, list(last.intermediate_values)) == (TrialState.PRUNED, [1])
     # A search's score alone does not win: these trials score 99 there, and what they earn on fresh seeds.
-    assert "99" not in "".join(line for line in (tmp_path / "search/tuned.yml").open() if line.startswith("#"))
+    assert "99" not in (tmp_path / "search/tuned.yml").read_text().partition("Chosen")[0]
 
 
 @pytest.mark.parametrize(
@@ -80,6 +81,7 @@ def test_a_trial_below_the_median_stops_after_one_seed(tmp_path):
         ("ValueError", [1], ["FAIL", "COMPLETE", "COMPLETE"]),
         ("FloatingPointError", [0], ["PRUNED", "COMPLETE"]),
         ("SIGKILL", [1, 0], ["COMPLETE", "COMPLETE"]),
+        ("ENOSPC", [1, 0], ["COMPLETE", "COMPLETE"]),
     ],
 )
 def test_a_bug_fails_a_divergence_is_pruned_and_a_kill_loses_no_trial(tmp_path, order, codes, states):
@@ -95,7 +97,7 @@ def test_a_bug_fails_a_divergence_is_pruned_and_a_kill_loses_no_trial(tmp_path, 
         (["--set", "gama=0.9"], "Did you mean 'gamma'?"),
         (["--set", "gamma"], "needs KEY=VALUE"),
         (["--search", "gamma=0.9"], "needs LOW..HIGH"),
-        (["--search", "gamma=0.9..1.5"], "gamma must be a number from 0 to 1"),
+        (["--search", "gamma=0.9..1.5"], "gamma must be less than or equal to 1"),
         (["--search", "gamma=[0.9]", "--set", "gamma=0.9"], "both --set and --search"),
         (["--trials", "0"], "--trials must be"),
     ],
@@ -130,3 +132,50 @@ def test_stock_spaces_give_plain_yaml():
     settings = sampled("ppo", {"activation_fn": "relu"}, batch_size_pow="[5]")
     assert settings["batch_size"] == 32
     assert "activation_fn=nn.ReLU" in yaml.safe_load(yaml.safe_dump(settings))["policy_kwargs"]
+
+
+@pytest.mark.parametrize(("means", "is_pruned"), [([110, 55], True), ([55, 110], False), ([100], False)])
+def test_the_mean_so_far_decides_on_pruning(tmp_path, means, is_pruned):
+    stored = optuna.create_study(storage=open_storage(tmp_path), study_name=STUDY_NAME, direction="maximize")
+    stored.add_trials(optuna.create_trial(value=v, intermediate_values={1: v, 2: v}) for v in (0, 90, 100, 900, 900))
+    trial, lock = Searching(None, tmp_path, 10, None, 0)._claim(open_storage(tmp_path))
+    lock.release()
+    for n_seeds, mean in enumerate(means, 1):
+        trial.report(mean, n_seeds)
+    assert trial.should_prune() == is_pruned
+
+
+def test_a_journal_that_was_cut_anywhere_goes_on(tmp_path):
+    def opened():
+        return optuna.create_study(storage=open_storage(tmp_path), study_name=STUDY_NAME, load_if_exists=True)
+
+    opened().optimize(lambda trial: trial.suggest_int("x", 1, 1), n_trials=2)
+    whole = (tmp_path / STORAGE).read_bytes()
+    for size in [*range(1, len(whole), 37), len(whole) - 1]:
+        (tmp_path / STORAGE).write_bytes(whole[:size])
+        opened().optimize(lambda trial: 7, n_trials=1)
+        values = [trial.value for trial in opened().get_trials(states=[TrialState.COMPLETE])]
+        assert values == [1] * whole[:size].rpartition(b"\n")[0].count(b'"values":[1') + [7]
+
+
+def test_a_full_disk_rules_out_no_candidate(tmp_path):
+    wrapper = "--env-wrapper", yaml.safe_dump(trouble(tmp_path, "ENOSPC", at=90))
+    (tmp_path / "fuse").unlink()
+    assert tune(tmp_path, "--trials", "1", *wrapper) == 0
+    shutil.rmtree(tmp_path / "search/confirmation")
+    tuned = (tmp_path / "search/tuned.yml").read_text()
+    trouble(tmp_path, "ENOSPC", at=90)
+    assert tune(tmp_path, "--trials", "1", *wrapper) == 1
+    assert (tmp_path / "search/tuned.yml").read_text() == tuned
+
+
+def test_a_search_of_an_earlier_release_stays_finished_and_takes_no_new_runs(tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setattr("sb3_double.study.plan.study_file.EDITION", 1)
+        assert tune(tmp_path, "--trials", "1") == 0
+    assert tune(tmp_path, "--trials", "1") == 0
+    assert "0 of 2 runs to do" in capsys.readouterr().out
+    assert tune(tmp_path, "--trials", "2") == 2
+    assert "new trials would not compare" in error_line(capsys)
+    assert tune(tmp_path, "--trials", "1", "--confirm-seeds", "2") == 2
+    assert "New runs would not compare" in error_line(capsys)

@@ -5,18 +5,16 @@ import runpy
 import shutil
 import subprocess
 import sys
-from argparse import Namespace
 from pathlib import Path
 
 import numpy as np
 import optuna
 import pytest
 import yaml
-from rl_zoo3.enjoy import enjoy
 from rl_zoo3.exp_manager import ExperimentManager
-from rl_zoo3.train import train
 from stable_baselines3 import DQN
 from tasks import assert_same_weights
+from zoo_commands import manager, saved_block, zoo
 
 from sb3_double import DNDDQL, DoubleDQN
 from sb3_double.presets import AGENTS
@@ -29,24 +27,9 @@ HOOK = str(Path(__file__).parents[1] / "startup/_sb3_double_hook.py")
 SHORT = "-n 300 --seed 0 --eval-freq -1 --verbose 0 --hyperparams learning_starts:100"
 
 
-@pytest.fixture
-def zoo(tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-    def run(command, arguments):
-        monkeypatch.setattr(sys, "argv", ["zoo", *arguments.split()])
-        command()
-
-    return run
-
-
-def manager(folder, algo, env, **options):
-    return ExperimentManager(Namespace(), algo, env, str(folder), **{"eval_freq": -1, "verbose": 0} | options)
-
-
-def saved_block(run_folder):
-    (path,) = run_folder.glob("*/config.yml")
-    return yaml.load(path.read_text(), yaml.UnsafeLoader)
 
 
 def test_a_fresh_interpreter_needs_no_registration_and_pays_for_none(tmp_path):
@@ -77,9 +60,9 @@ def test_every_shipped_block_trains(tmp_path, algo, env):
     assert (model.learn(steps).q_net.parameters_to_vector() != before).any()
 
 
-def test_train_and_enjoy(zoo, capsys):
-    zoo(train, f"--algo dn_ddql --env CartPole-v1 {SHORT}")
-    zoo(enjoy, "--algo dn_ddql --env CartPole-v1 -f logs --no-render -n 600")
+def test_train_and_enjoy(capsys):
+    zoo("train", f"--algo dn_ddql --env CartPole-v1 {SHORT}")
+    zoo("enjoy", "--algo dn_ddql --env CartPole-v1 -f logs --no-render -n 600")
     assert "Mean reward" in capsys.readouterr().out
 
 
@@ -123,21 +106,21 @@ def test_runs_that_start_together_get_their_own_folders(tmp_path):
     assert runs[0].save_path != runs[1].save_path
 
 
-def test_continuing_restarts_neither_epsilon_nor_the_count(zoo):
-    zoo(train, f"--algo double_dqn --env CartPole-v1 {SHORT}")
-    zoo(train, f"--algo double_dqn --env CartPole-v1 -i logs/double_dqn/CartPole-v1_1/CartPole-v1.zip {SHORT} -n 8")
+def test_continuing_restarts_neither_epsilon_nor_the_count():
+    zoo("train", f"--algo double_dqn --env CartPole-v1 {SHORT}")
+    zoo("train", f"--algo double_dqn --env CartPole-v1 -i logs/double_dqn/CartPole-v1_1/CartPole-v1.zip {SHORT} -n 8")
     model = DoubleDQN.load("logs/double_dqn/CartPole-v1_2/CartPole-v1.zip")
     assert (model.num_timesteps, model.exploration_rate) == (308, 0.05)
 
 
-def test_a_checkpoint_finishes_its_run(zoo, tmp_path):
+def test_a_checkpoint_finishes_its_run(tmp_path):
     callbacks = ["sb3_double.ResumeCallback", {"tasks.StopAt": {"step": 150}}]
     block = {"n_timesteps": 400, "learning_starts": 100, "callback": callbacks}
     (tmp_path / "conf.yml").write_text(yaml.safe_dump({"default": block}))
     command = "--algo dn_ddql --env CartPole-v1 --eval-freq -1"
-    zoo(train, f"{command} -conf conf.yml --seed 0 --hyperparams n_steps:2")
+    zoo("train", f"{command} -conf conf.yml --seed 0 --hyperparams n_steps:2")
     for run in (1, 2):  # the second finds nothing left to do
-        zoo(train, f"{command} -i logs/dn_ddql/CartPole-v1_{run}/checkpoint.zip")
+        zoo("train", f"{command} -i logs/dn_ddql/CartPole-v1_{run}/checkpoint.zip")
     model = DNDDQL.load_checkpoint("logs/dn_ddql/CartPole-v1_3/checkpoint.zip", "CartPole-v1")
     assert (model.num_timesteps, model.replay_buffer.size(), model.n_steps, model.seed) == (400, 400, 2, 0)
     assert saved_block(tmp_path / "logs/dn_ddql/CartPole-v1_3") == saved_block(tmp_path / "logs/dn_ddql/CartPole-v1_1")
@@ -151,35 +134,35 @@ def test_a_search_space_gives_arguments_of_the_agent(algo):
 
 
 @pytest.mark.parametrize("env", ["MountainCar-v0", "Acrobot-v1"])  # bursts of 50 updates; 8 environments
-def test_a_trial_updates_once_per_train_freq_steps_whatever_the_block(zoo, monkeypatch, env):
+def test_a_trial_updates_once_per_train_freq_steps_whatever_the_block(monkeypatch, env):
     models, learn = [], DNDDQL.learn
     monkeypatch.setattr(DNDDQL, "learn", lambda model, *args, **kw: models.append(model) or learn(model, *args, **kw))
-    zoo(train, f"--algo dn_ddql --env {env} -optimize --n-trials 1 --no-optim-plots -n 64 --eval-episodes 1")
+    zoo("train", f"--algo dn_ddql --env {env} -optimize --n-trials 1 --no-optim-plots -n 64 --eval-episodes 1")
     (model,) = models
     assert model.gradient_steps == model.n_envs
 
 
-def test_the_best_trial_trains_again_as_printed_and_by_its_number(zoo, tmp_path, capsys):
+def test_the_best_trial_trains_again_as_printed_and_by_its_number(tmp_path, capsys):
     storage = "--storage sqlite:///search.db --study-name search"
-    zoo(train, f"--algo dn_ddql --env CartPole-v1 -optimize --n-trials 1 --no-optim-plots {storage} {SHORT}")
+    zoo("train", f"--algo dn_ddql --env CartPole-v1 -optimize --n-trials 1 --no-optim-plots {storage} {SHORT}")
     printed = capsys.readouterr().out.partition("Params:")[2].partition("User Attributes")[0].partition("Writing")[0]
     assert not list(tmp_path.glob("logs/dn_ddql/CartPole-v1_*")), "enjoy would pick a folder with no model"
 
     pairs = " ".join(line.replace(" ", "") for line in printed.splitlines())
-    zoo(train, f"--algo dn_ddql --env CartPole-v1 {SHORT} {pairs}")
-    zoo(train, f"--algo dn_ddql --env CartPole-v1 --trial-id 0 {storage} {SHORT}")
+    zoo("train", f"--algo dn_ddql --env CartPole-v1 {SHORT} {pairs}")
+    zoo("train", f"--algo dn_ddql --env CartPole-v1 --trial-id 0 {storage} {SHORT}")
     as_printed, by_number = (DNDDQL.load(f"logs/dn_ddql/CartPole-v1_{run}/CartPole-v1") for run in (1, 2))
     assert as_printed.target_update_interval == yaml.safe_load(printed)["target_update_interval"]
     assert_same_weights(as_printed, by_number)
 
 
-def test_a_bug_in_a_trial_is_no_pruning(zoo, monkeypatch):
+def test_a_bug_in_a_trial_is_no_pruning(monkeypatch):
     def fail(*args, **kwargs):
         raise ValueError("a bug")
 
     monkeypatch.setattr(DNDDQL, "train", fail)
     with pytest.raises(ValueError, match="a bug"):
-        zoo(train, f"--algo dn_ddql --env CartPole-v1 -optimize --n-trials 1 {SHORT}")
+        zoo("train", f"--algo dn_ddql --env CartPole-v1 -optimize --n-trials 1 {SHORT}")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -258,6 +241,7 @@ for ask in (lambda: ExperimentManager(Namespace(), "c51", "CartPole-v1", "logs")
     [
         *("read_hyperparameters", "create_log_folder", "setup_experiment", "learn", "objective"),
         *("_load_pretrained_agent", "_create_sampler", "hyperparameters_optimization"),
+        *("_preprocess_hyperparams", "_save_config", "create_envs"),
     ],
 )
 def test_the_zoo_still_has_the_methods_that_we_override(name):

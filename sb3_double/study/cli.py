@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch as th
 
-from sb3_double.study.errors import StudyError, read_whole
+from sb3_double.study.errors import StudyError, one_line, read_whole
 from sb3_double.study.launch.launcher import Launcher
 from sb3_double.zoo.yaml_input import UnreadableError, parse_yaml
 
@@ -17,6 +18,8 @@ from sb3_double.zoo.yaml_input import UnreadableError, parse_yaml
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0: done. 1: a run or a trial failed, or was cut off. 2: bad input. 130: Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Windows writes redirected output without Greek letters
     try:
         args = _parser().parse_args(argv)
         return 0 if args.command(args) else 1
@@ -67,10 +70,14 @@ def _tune(args: argparse.Namespace) -> bool:
 
 
 def _launcher(args: argparse.Namespace) -> Launcher:
+    from sb3_double.zoo.manager import require_device
+
     try:
         th.device("cpu" if args.device == "auto" else args.device)
+        if args.slurm is None and not getattr(args, "dry_run", False):  # or else each run looks for itself
+            require_device(args.device)
     except RuntimeError as error:
-        raise StudyError(f"--device must be auto, cpu, cuda or another of torch's, not {args.device!r}.") from error
+        raise StudyError(f"--device {args.device} cannot be used: {one_line(error)}") from error
     jobs = None if args.jobs is None else _count(args, "jobs")
     slurm = None if args.slurm is None else _values("--slurm", args.slurm)
     return Launcher(jobs, slurm, args.device, _count(args, "threads"))
@@ -91,7 +98,7 @@ def _pairs(option: str, items: list[str]) -> dict[str, str]:
 
 
 def _values(option: str, items: list[str]) -> dict[str, Any]:
-    return {name: parse_yaml(text, f"{option} {name}") for name, text in _pairs(option, items).items()}
+    return {name: parse_yaml(text, f"{option} {name}", name) for name, text in _pairs(option, items).items()}
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -8,6 +8,7 @@ import gymnasium as gym
 
 import sb3_double.envs  # noqa: F401  (registers the tasks with exact answers)
 from sb3_double.presets import AGENTS
+from sb3_double.zoo.playing import for_our_agents_too
 from sb3_double.zoo.search import sample
 
 _MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
@@ -16,6 +17,7 @@ _MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders"
 def register() -> None:
     """Add the agents, their hyperparameter files and their search spaces to the Zoo. Calling it again is harmless."""
     # Not at the top: the Zoo's import is what brings us here.
+    import rl_zoo3
     from rl_zoo3.exp_manager import ExperimentManager
     from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
     from rl_zoo3.utils import ALGOS
@@ -25,6 +27,8 @@ def register() -> None:
         HYPERPARAMS_SAMPLER[name] = functools.partial(sample, agent)
         HYPERPARAMS_CONVERTER[name] = lambda sampled_params: sampled_params  # already the agent's arguments
     ExperimentManager.__new__ = _manager_for  # type: ignore[method-assign]
+    if not hasattr(rl_zoo3.create_test_env, "__wrapped__"):
+        rl_zoo3.create_test_env = rl_zoo3.utils.create_test_env = for_our_agents_too(rl_zoo3.create_test_env, ALGOS)
     register_minatar()
 
 

@@ -19,6 +19,11 @@ HYPERPARAMS = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() el
 Block = dict[str, Any]
 
 
+def listed(value: Any) -> list[Any]:
+    """A single value stands for a list of one."""
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
 def _own_blocks(config: str) -> dict[str, Any]:
     if config.endswith(".py"):
         return runpy.run_path(config)["hyperparams"]

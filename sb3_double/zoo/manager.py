@@ -1,9 +1,13 @@
 """The Zoo's `ExperimentManager` for our agents: it finds our files, and mends the Zoo's faults on their way."""
 
+import contextlib
+import copy
 import functools
 import os
 import shutil
+import sys
 from collections import OrderedDict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from pprint import pprint
 from types import SimpleNamespace
@@ -11,23 +15,35 @@ from typing import Any
 
 import gymnasium as gym
 import optuna
-import yaml
+import torch as th
 from filelock import FileLock
 from rl_zoo3.exp_manager import ExperimentManager
-from rl_zoo3.utils import ALGOS, get_latest_run_id
-from sb3_contrib.common.maskable.callbacks import MaskableEvalCallback
+from rl_zoo3.utils import ALGOS, get_callback_list, get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.agent.masks import RecordActionMasks
 from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.agent.return_range import ReturnRangeError
-from sb3_double.options import read_options
-from sb3_double.saving.archive import reading
-from sb3_double.validation import Real, read, whole
-from sb3_double.zoo.blocks import HYPERPARAMS, find_block, overridden
+from sb3_double.options import NAMES
+from sb3_double.presets import AGENTS
+from sb3_double.validation import whole
+from sb3_double.zoo.blocks import HYPERPARAMS, Block, find_block, listed, overridden
+from sb3_double.zoo.environments import atari_arguments, policy_for, stacked_before_normalizing
+from sb3_double.zoo.lineage import EDITION, EarlierRun, open_curve, plain_arguments
+from sb3_double.zoo.playing import MaskEvaluations
+from sb3_double.zoo.seeds import FIRST_EVALUATION_SEED, OwnSeeds
+from sb3_double.zoo.yaml_input import read_number
 
-_ATARI_SETTINGS = ("frameskip", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+_AGENTS_OWN = {*NAMES, "policy"}  # the other keys of a block are the Zoo's
+
+
+def require_device(name: th.device | str) -> None:
+    """SB3 would train on the CPU in silence."""
+    device = th.device("cpu" if name == "auto" else name)
+    backend = th.get_device_module(device)
+    if not backend.is_available() or (device.index or 0) >= backend.device_count():
+        raise RuntimeError(f"This machine has no device {name} that torch can use.")
 
 
 class Manager(ExperimentManager):
@@ -35,56 +51,86 @@ class Manager(ExperimentManager):
         super().__init__(*args, **kwargs)
         self.config = kwargs.get("config") or str(HYPERPARAMS / f"{self.algo}.yml")
         self._has_step_count, self._has_config = self.n_timesteps > 0, bool(kwargs.get("config"))
+        for name, _, typed in (argument.partition(":") for argument in sys.argv):
+            if name in (self.custom_hyperparams or {}) | self.env_kwargs:
+                read_number(name, typed)  # the Zoo has taken `buffer_size:100.000` for a hundred
+        self._earlier = EarlierRun(self.trained_agent, self.env_name) if self.continue_training else None
+        if self._earlier and self._earlier.is_checkpoint and self._earlier.settings["seed"] is not None:
+            self.seed = self.args.seed = self._earlier.settings["seed"]
+
+    def block(self, added_wrappers: Sequence[Any] = ()) -> Block:
+        """The file's settings for this task, with the command line's changes."""
+        block, env_id = self._block_in_file(), self.env_name.gym_id
+        if self.storage and self.study_name and self.trial_id is not None:
+            block = overridden(block, self.load_trial(self.storage, self.study_name, self.trial_id))
+        block = {
+            name: read_number(name, value) for name, value in overridden(block, self.custom_hyperparams or {}).items()
+        }
+        if self._has_step_count:
+            block["n_timesteps"] = self.n_timesteps
+        for name in block.keys() & {"n_timesteps", "n_envs", "frame_stack"}:
+            block[name] = whole(name, block[name], 1)
+        # A tuned file already has the wrappers that it was tuned with.
+        wrappers = listed(block.get("env_wrapper"))
+        if added := [wrapper for wrapper in added_wrappers if wrapper not in wrappers]:
+            block["env_wrapper"] = wrappers + added
+        if self.env_kwargs:
+            block["env_kwargs"] = (block.get("env_kwargs") or {}) | self.env_kwargs
+        if self._is_atari:
+            block["env_kwargs"] = atari_arguments(env_id, block)
+        if "policy" not in block and not self._earlier:
+            block["policy"] = policy_for(env_id, block)
+        return block
+
+    def _block_in_file(self) -> Block:
+        env_id, earlier = self.env_name.gym_id, self._earlier
+        if earlier and earlier.config and not self._has_config:
+            return earlier.config
+        family = ["minatar", "default"] if "minatar" in self.entry_point(env_id) else ["default"]
+        block = find_block(self.config, [env_id, *(["atari"] if self._is_atari else family)])
+        if not earlier:
+            return block
+        # A stored agent keeps each of its settings that the user does not change.
+        kept = {name: value for name, value in earlier.config.items() if name in _AGENTS_OWN}
+        return overridden(kept, {name: block[name] for name in block if self._has_config or name not in _AGENTS_OWN})
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        hyperparams = self.block()
-        print(f"Hyperparameters from {self.config} (a search overrides those that it tunes):")
-        pprint(hyperparams)
-        return hyperparams, OrderedDict(sorted(hyperparams.items()))
+        block = stacked_before_normalizing(self.block()) if self.algo in AGENTS else self.block()
+        if "n_timesteps" not in block:
+            raise ValueError(f"Set n_timesteps in {self.config}, or pass -n.")
+        self.args.env_kwargs = dict(block.get("env_kwargs") or {})  # `record_video` reads only these
+        self.eval_env_kwargs = self.args.env_kwargs | (self._eval_env_kwargs_args or {})
+        self._changes = self._earlier.changes(block) if self._earlier else set()
+        self._is_masked = bool(block.get("action_masking"))
+        print("Hyperparameters (a search overrides those that it tunes):")
+        pprint(block)
+        # The Zoo writes into the dicts that it gets.
+        copied = {name: dict(value) if isinstance(value, dict) else value for name, value in block.items()}
+        return copied | {"env_kwargs": self.args.env_kwargs}, OrderedDict(sorted(block.items()))
 
-    def block(self) -> dict[str, Any]:
-        """The file's settings for this task, with the command line's changes."""
-        earlier = Path(self.trained_agent).parent / self.env_name / "config.yml"
-        if self.continue_training and not self._has_config and earlier.is_file():
-            self.config = str(earlier)
-            hyperparams = dict(yaml.load(earlier.read_bytes(), yaml.UnsafeLoader))  # the Zoo writes Python's tags
-        else:
-            env_id = self.env_name.gym_id
-            family = ["minatar", "default"] if "minatar" in self.entry_point(env_id) else ["default"]
-            hyperparams = find_block(self.config, [env_id, *(["atari"] if self._is_atari else family)])
-        if self.storage and self.study_name and self.trial_id is not None:
-            hyperparams = overridden(hyperparams, self.load_trial(self.storage, self.study_name, self.trial_id))
-        hyperparams = overridden(hyperparams, self.custom_hyperparams or {})
-        self._settle_env_kwargs(hyperparams)
-        for name in hyperparams.keys() & {"n_timesteps", "n_envs", "frame_stack"}:
-            hyperparams[name] = whole(name, hyperparams[name], 1)
-        if isinstance(rate := hyperparams.get("learning_rate"), str) and not rate.startswith("lin_"):
-            hyperparams["learning_rate"] = read("learning_rate", rate, Real)  # the Zoo takes any text for a schedule
-        if "policy" not in hyperparams:
-            hyperparams["policy"] = self._policy_for_observations(hyperparams.get("env_kwargs") or {})
-        return hyperparams
+    def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
+        rate = hyperparams.get("learning_rate")
+        schedule = {"learning_rate": hyperparams.pop("learning_rate")} if callable(rate) else {}  # the Zoo refuses one
+        arguments, *rest = super()._preprocess_hyperparams(hyperparams)
+        if self.algo in AGENTS and "n_quantiles" in (arguments.get("policy_kwargs") or {}):  # as in qrdqn.yml
+            arguments.setdefault("n_quantiles", arguments["policy_kwargs"].pop("n_quantiles"))
+        return arguments | schedule, *rest
 
-    def _policy_for_observations(self, env_kwargs: dict[str, Any]) -> str:
-        with gym.make(self.env_name.gym_id, **env_kwargs) as env:
-            space = env.observation_space
-        if isinstance(space, gym.spaces.Dict):
-            return "MultiInputPolicy"
-        return "CnnPolicy" if len(space.shape or ()) == 3 else "MlpPolicy"
+    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+        inner, seed, is_masked = self.env_wrapper or (lambda env: env), self.seed, self._is_masked
 
-    def _settle_env_kwargs(self, hyperparams: dict[str, Any]) -> None:
-        """The command line adds to the file's, and training, evaluation and `enjoy` all get the result."""
-        env_kwargs = (hyperparams.get("env_kwargs") or {}) | self.env_kwargs
-        if "stable_baselines3.common.atari_wrappers.AtariWrapper" in str(hyperparams.get("env_wrapper")):
-            # It skips frames itself. On top of a v5 id's own skipping, a step would be 16 frames.
-            env_kwargs["frameskip"] = self.env_kwargs.get("frameskip", 1)
-        if self._is_atari:
-            registered = gym.spec(self.env_name.gym_id).kwargs
-            env_kwargs |= {name: registered[name] for name in _ATARI_SETTINGS if env_kwargs.get(name) is None}
-        if env_kwargs:
-            hyperparams["env_kwargs"] = env_kwargs
-        if getattr(self.args, "env_kwargs", None):
-            self.args.env_kwargs = dict(env_kwargs)  # `enjoy` prefers these to the saved block's
-        self.eval_env_kwargs = env_kwargs | (self._eval_env_kwargs_args or {})
+        def wrap(env: gym.Env) -> gym.Env:
+            env = OwnSeeds(inner(env), seed, FIRST_EVALUATION_SEED if eval_env else 0)
+            return RecordActionMasks(env) if is_masked else env
+
+        return self._create_envs_with(wrap, n_envs, eval_env, no_log)
+
+    def _create_envs_with(
+        self, wrap: Callable[[gym.Env], gym.Env], n_envs: int, eval_env: bool, no_log: bool
+    ) -> VecEnv:
+        manager = copy.copy(self)  # trials may run in threads
+        manager.env_wrapper = wrap
+        return ExperimentManager.create_envs(manager, n_envs, eval_env, no_log)
 
     def create_log_folder(self) -> None:
         """Claim a folder of our own, even if another run starts at the same moment."""
@@ -100,42 +146,58 @@ class Manager(ExperimentManager):
         super().create_log_folder()
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
+        require_device(self.device)
         result = super().setup_experiment()
         if result is None:
             shutil.rmtree(self.save_path)  # a search saves no model, and `enjoy` would pick this folder
             return None
-        for index, callback in enumerate(self.callbacks):
+        for callback in self.callbacks:
             if isinstance(callback, ResumeCallback):
                 callback.path = Path(self.save_path) / callback.path
-            if type(callback) is EvalCallback and self._hyperparams.get("action_masking"):
-                self.callbacks[index] = MaskableEvalCallback(
-                    callback.eval_env,
-                    callback_on_new_best=callback.callback_on_new_best,
-                    best_model_save_path=self.save_path,
-                    n_eval_episodes=self.n_eval_episodes,
-                    log_path=self.save_path,
-                    eval_freq=self.eval_freq,
-                    deterministic=self.deterministic_eval,
-                )
+        if self._is_masked:
+            self.callbacks.append(MaskEvaluations())
+        self._record(*result)
         return result
 
+    def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
+        """`_record` does this, once the model can tell what is trained."""
+
+    def _record(self, model: Any, config: dict[str, Any]) -> None:
+        args, earlier = vars(self.args), self._earlier
+        args.setdefault("edition", EDITION)
+        args["arguments"] = plain_arguments(model, set(NAMES)) if self.algo in AGENTS else {}
+        args |= {"device": str(model.device), "total_timesteps": model.num_timesteps + self.n_timesteps}
+        if earlier:
+            is_unchanged = bool(earlier.config) and not self._changes
+            is_same_run = earlier.is_checkpoint and is_unchanged and self.n_timesteps == model.remaining_timesteps
+            args |= earlier.handed_on(args, model.num_timesteps, is_same_run)
+            config["n_timesteps"] = earlier.config["n_timesteps"] if is_same_run else self.n_timesteps
+        if self.tensorboard_log:
+            args["tensorboard_curve"] = open_curve(model, earlier.args.get("tensorboard_curve") if earlier else None)
+        with contextlib.suppress(UnicodeEncodeError):  # it ends with the command line, in the system's encoding
+            super()._save_config(config)
+
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
-        with reading(self.trained_agent, "", ("model", "checkpoint")) as archive:
-            is_checkpoint, stored = archive.kind == "checkpoint", archive.values("data")["settings"]
-        # A checkpoint is the same run, so only the command line may change it.
-        names = hyperparams.keys() & (self.custom_hyperparams or {}) if is_checkpoint else hyperparams.keys()
-        given = read_options({name: hyperparams[name] for name in names - {"policy", "policy_kwargs"}})
+        earlier = self._earlier
+        assert earlier is not None
+        if "policy" in self._changes & earlier.config.keys():
+            raise ValueError(f"The policy cannot change: {earlier.path} has a {earlier.config['policy']}.")
+        given = {name: hyperparams[name] for name in self._changes & hyperparams.keys() - {"policy"}}
         # Passing an unchanged exploration setting again would start a new ε schedule.
         changes = {
-            name: value for name, value in given.items() if not name.startswith("exploration_") or value != stored[name]
+            name: value
+            for name, value in given.items()
+            if not name.startswith("exploration_") or value != earlier.settings.get(name)
         }
-        if not is_checkpoint:
-            return super()._load_pretrained_agent(changes | {"policy": None}, env)
+        trusted = bool(earlier.config)  # reading that has run its code, so the model beside it adds no risk
+        changes |= {"trusted": trusted, "tensorboard_log": self.tensorboard_log, "verbose": self.verbose}
         agent: Any = ALGOS[self.algo]
-        model = agent.load_checkpoint(
-            self.trained_agent, env, self.device, tensorboard_log=self.tensorboard_log, verbose=self.verbose, **changes
-        )
-        self.args.seed = model.seed
+        if not earlier.is_checkpoint:
+            model = agent.load(earlier.path, env, self.device, seed=self.seed, **changes)
+            if (buffer := Path(earlier.path).with_name("replay_buffer.pkl")).exists():
+                model.load_replay_buffer(buffer, self.truncate_last_trajectory, trusted=trusted)
+            return model
+        model = agent.load_checkpoint(earlier.path, env, self.device, **changes)
         if not self._has_step_count:
             self.n_timesteps = model.remaining_timesteps
         return model
@@ -163,8 +225,14 @@ class Manager(ExperimentManager):
         return sampler
 
     def hyperparameters_optimization(self) -> None:
-        if self._hyperparams.get("action_masking"):
-            raise ValueError("The Zoo's search evaluates without action masks, so it cannot tune action_masking=True.")
+        # Optuna cannot resume a trial, and all trials would write one checkpoint into the working folder.
+        self.specified_callbacks = [
+            entry
+            for entry in listed(self.specified_callbacks)
+            if not isinstance(get_callback_list({"callback": [entry]})[0], ResumeCallback)
+        ]
+        if self._is_masked:
+            self.specified_callbacks.append("sb3_double.zoo.playing.MaskEvaluations")
         if self._hyperparams.pop("exploration_steps", None):
             raise ValueError("The search tunes exploration_fraction, so remove exploration_steps from the block.")
         if self.storage is not None and self.storage.startswith("sqlite:///"):

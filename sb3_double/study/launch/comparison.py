@@ -7,14 +7,14 @@ import pandas as pd
 
 from sb3_double.study.launch.launcher import Launcher
 from sb3_double.study.plan import Plan
-from sb3_double.study.plan.folder import claimed, joined_with_stored, write_cells
+from sb3_double.study.plan.folder import cells_to_run, claimed, joined_with_stored, write_cells
 from sb3_double.study.plan.runs import LOG, Run
 from sb3_double.study.run.preflight import check_cells
 from sb3_double.study.run.training import Machine, Training
 
 
 def list_runs(plan: Plan, root: Path, launcher: Launcher) -> None:
-    joined_with_stored(root, plan.cells)
+    plan = _as_stored(plan, root)
     memory = check_cells(plan.cells)
     runs = _seed_by_seed(plan, root)
     rows, pending = [], []
@@ -33,14 +33,14 @@ def list_runs(plan: Plan, root: Path, launcher: Launcher) -> None:
 
 def run_study(plan: Plan, root: Path, launcher: Launcher) -> bool:
     """Tell whether every run has finished."""
+    asked, plan = plan.cells, _as_stored(plan, root)  # a refusal is quicker than the checks, and creates no folder
     runs = _seed_by_seed(plan, root)
-    joined_with_stored(root, plan.cells)  # a refusal is quicker than the checks, and creates no folder
     unfinished = {run.cell.folder for run in runs if run.read().state != "finished"}
     memory = check_cells([cell for cell in plan.cells if cell.folder in unfinished])
     if launcher.slurm is not None:
         launcher = replace(launcher, slurm=plan.slurm | launcher.slurm)
     with claimed(root):
-        write_cells(root, joined_with_stored(root, plan.cells))
+        write_cells(root, joined_with_stored(root, cells_to_run(root, asked)))
         tally = _Tally(runs)
         pending = list(tally.pending)
         print(f"{len(pending):,} of {len(runs):,} runs to do in {root}", flush=True)
@@ -53,6 +53,19 @@ def run_study(plan: Plan, root: Path, launcher: Launcher) -> bool:
         print(f"{record.state.upper()}: {run}. {record.error or 'It was cut off.'} See {run.folder / LOG}")
     print(f"{words}.")
     return not tally.pending
+
+
+def _as_stored(plan: Plan, root: Path) -> Plan:
+    cells = cells_to_run(root, plan.cells)
+    joined_with_stored(root, cells)
+    editions = {(cell.agent, cell.task): cell.edition for cell in plan.cells}
+    for cell in cells:
+        if cell.edition < editions[cell.agent, cell.task]:
+            print(
+                f"{cell.agent} on {cell.task}: {len(cell.seeds)} runs keep the settings of an earlier release. "
+                "Any others get today's, and the report shows them apart."
+            )
+    return replace(plan, cells=cells)
 
 
 def _seed_by_seed(plan: Plan, root: Path) -> list[Run]:

@@ -13,7 +13,6 @@ from rich.progress import Progress
 from sb3_double.replay.memory import available_memory
 from sb3_double.study.errors import StudyError
 from sb3_double.study.launch.processes import Work, run_locally
-from sb3_double.study.launch.slurm import run_on_slurm
 
 Status = Callable[[], tuple[str, float]]
 """Gives the progress in words, and as a fraction."""
@@ -37,6 +36,8 @@ class Launcher:
             return
         with _progress(status) as show_progress:
             if self.slurm is not None:
+                from sb3_double.study.launch.slurm import run_on_slurm  # submitit is made for Linux
+
                 limit = {"array_parallelism": self.jobs} if self.jobs else {}
                 parameters = {"cpus_per_task": self.threads} | self.slurm | limit
                 run_on_slurm(works, root, parameters, max(needs), show_progress)
@@ -56,7 +57,9 @@ def _progress(status: Status) -> Iterator[Callable[[], None]]:
 
     def show() -> None:
         nonlocal shown_at
-        if time.monotonic() - shown_at >= (1 if bar.console.is_interactive else 30):
+        if time.monotonic() - shown_at < (1 if bar.console.is_interactive else 30):
+            return
+        with contextlib.suppress(PermissionError):  # Windows refuses to open a record while a worker replaces it
             shown_at, (words, fraction) = time.monotonic(), status()
             bar.update(task, description=words, completed=fraction, refresh=True)
             if not bar.console.is_interactive:

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -12,6 +13,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 _SLOW_IMPORTS = ["sb3_double.study.run.training", "torch._dynamo"]  # torch imports the latter for its first optimizer
+_CAN_FORK = sys.platform == "linux"  # the system libraries of macOS crash after a fork
+_MAX_WAITED_FOR = 60  # Windows' limit; the others are looked at every second
 
 
 class Work(Protocol):
@@ -29,30 +32,31 @@ class Work(Protocol):
 
 
 def run_locally(works: Sequence[Work], jobs: int, show_progress: Callable[[], None]) -> None:
-    can_fork = "forkserver" in multiprocessing.get_all_start_methods()
-    context = multiprocessing.get_context("forkserver" if can_fork else "spawn")
-    context.set_forkserver_preload(_SLOW_IMPORTS)
+    context = multiprocessing.get_context("forkserver" if _CAN_FORK else "spawn")
+    if _CAN_FORK:
+        context.set_forkserver_preload(_SLOW_IMPORTS)
+    # Closing it asks the workers to stop. On Windows, `terminate` would leave them no time for a checkpoint.
+    workers_end, lifeline = context.Pipe(duplex=False)
     waiting = deque(works)
     running: dict[BaseProcess, Work] = {}
     try:
         while waiting or running:
             while waiting and len(running) < jobs:
                 work = waiting.popleft()
-                running[start(context, work)] = work
-            wait([process.sentinel for process in running], timeout=1)
+                running[start(context, work, workers_end)] = work
+            wait([process.sentinel for process in running][:_MAX_WAITED_FOR], timeout=1)
             for process in [process for process in running if not process.is_alive()]:
                 note_exit(process, running.pop(process))
                 process.close()
             show_progress()
     finally:
-        for process in running:
-            process.terminate()  # our agents answer with a checkpoint
+        lifeline.close()  # our agents answer with a checkpoint
         for process in running:
             process.join()
 
 
-def start(context: Any, work: Work) -> BaseProcess:
-    process = context.Process(target=_work_in_child, args=(work,))
+def start(context: Any, work: Work, *lifelines: Any) -> BaseProcess:
+    process = context.Process(target=_work_in_child, args=(work, lifelines))
     process.start()
     return process
 
@@ -64,22 +68,23 @@ def note_exit(process: BaseProcess, work: Work) -> None:
         work.died(f"Its process {cause}" + (", perhaps for lack of memory." if code == -9 else "."))
 
 
-def _work_in_child(work: Work) -> None:
-    # Ctrl-C and SLURM's warning reach every process. The parent answers both with SIGTERM.
+def _work_in_child(work: Work, lifelines: Sequence[Any]) -> None:
+    # Ctrl-C and SLURM's warning reach every process. The parent answers both by asking it to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "SIGUSR2"):
         signal.signal(signal.SIGUSR2, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    threading.Thread(target=_stop_with_parent, args=(lifelines,), daemon=True).start()
     work.log.parent.mkdir(parents=True, exist_ok=True)
-    with work.log.open("ab") as log:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
+    # A Windows console's own streams cannot write to a file.
+    log = sys.stdout = sys.stderr = work.log.open("a", buffering=1, encoding="utf-8", errors="backslashreplace")
+    os.dup2(log.fileno(), 1)
+    os.dup2(log.fileno(), 2)
     work()
 
 
-def _stop_with_parent() -> None:
+def _stop_with_parent(lifelines: Sequence[Any]) -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
-    parent.join()
-    os.kill(os.getpid(), signal.SIGTERM)
+    wait([parent.sentinel, *lifelines])
+    signal.raise_signal(signal.SIGTERM)

@@ -1,6 +1,7 @@
 """The study folder: its list of runs, and the rule that changed settings never meet old results."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,8 +11,9 @@ from filelock import FileLock, Timeout
 
 from sb3_double.study.errors import StudyError
 from sb3_double.study.plan.runs import Cell, read_json, write_json
+from sb3_double.validation import to_number
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "study.json"
 
 
@@ -47,44 +49,80 @@ def read_cells(root: Path) -> list[Cell]:
 
 
 def write_cells(root: Path, cells: list[Cell]) -> None:
-    write_json(root / MANIFEST, {"format": FORMAT, "cells": [asdict(cell) for cell in cells]})
+    if cells != read_cells(root):
+        write_json(root / MANIFEST, {"format": FORMAT, "cells": [asdict(cell) for cell in cells]})
+
+
+def cells_to_run(root: Path, cells: list[Cell]) -> list[Cell]:
+    """These cells as the folder will hold them. Where an earlier edition has runs, those seeds stay with it."""
+    stored, found = read_cells(root), []
+    for cell in cells:
+        olds = [old for old in stored if _is_same_place(old, cell)]
+        cell = replace(cell, folder=olds[0].folder) if olds else cell
+        for run in cell.runs(root):
+            if run.folder.exists() and not any(run.seed in old.seeds for old in olds):
+                raise StudyError(f"{run.folder} exists, and is no part of this study. Use another --out.")
+        for old in olds:
+            is_earlier = old.edition < cell.edition
+            changed = changes_since(old.identity, cell, is_earlier)
+            if changed and any(run.read().evaluations for run in old.runs(root)):
+                raise StudyError(
+                    f"{root} holds results of {old.agent} on {old.task} with other settings ({changed}). "
+                    "Use another --out, or give the changed agent a new name."
+                )
+            if not changed and is_earlier:
+                seeds = [run.seed for run in old.runs(root) if run.seed in cell.seeds and run.is_worth_keeping]
+                found.append(replace(old, agent=cell.agent, task=cell.task, seeds=seeds))
+                cell = replace(cell, seeds=[seed for seed in cell.seeds if seed not in seeds])
+            elif not changed:  # 1000 equals 1000.0, but has another fingerprint
+                cell = replace(cell, settings=old.settings, given=old.given)
+        found.append(cell)
+    return [cell for cell in found if cell.seeds]
+
+
+def _is_same_place(old: Cell, new: Cell) -> bool:
+    is_namesake = (old.agent, old.task, old.algo, old.env) == (new.agent, new.task, new.algo, new.env)
+    return is_namesake or old.folder.lower() == new.folder.lower()
 
 
 def joined_with_stored(root: Path, cells: list[Cell]) -> list[Cell]:
-    """The folder's list once these cells are in it. A run that has started stays, even if the file drops it."""
-    stored = {cell.folder.lower(): cell for cell in read_cells(root)}
-    joined = []
-    for cell in cells:
-        old = stored.pop(cell.folder.lower(), None)
-        for run in cell.runs(root):
-            if (old is None or run.seed not in old.seeds) and run.folder.exists():
-                raise StudyError(f"{run.folder} exists, and is no part of this study. Use another --out.")
-        if old is None:
-            joined.append(cell)
-            continue
-        changed = differences(old.identity, cell.identity)
-        if changed and any(run.read().evaluations for run in old.runs(root)):
-            raise StudyError(
-                f"{root} holds results of {old.agent} on {old.task} with other settings ({changed}). "
-                "Use another --out, or give the changed agent a new name."
-            )
-        joined.append(replace(cell, seeds=sorted({*cell.seeds, *_started(root, old)})))
-    names = {(cell.agent, cell.task) for cell in cells}
-    for old in stored.values():
-        if seeds := _started(root, old):
-            if (old.agent, old.task) in names:
+    """The folder's list once `cells_to_run` are in it. A run that has started stays, even if the file drops it."""
+    joined, taken = list(cells), {run.folder for cell in cells for run in cell.runs(root)}
+    for old in read_cells(root):
+        seeds = [run.seed for run in old.runs(root) if run.folder.exists() and run.folder not in taken]
+        for index, cell in enumerate(cells):
+            if seeds and (old.folder, old.edition) == (cell.folder, cell.edition):
+                joined[index], seeds = replace(cell, seeds=sorted(cell.seeds + seeds)), []
+            elif seeds and (old.agent, old.task) == (cell.agent, cell.task) and old.folder != cell.folder:
                 raise StudyError(f"In {root}, {old.agent} on {old.task} means {old.algo} on {old.env}. Use a new name.")
+        if seeds:
             joined.append(replace(old, seeds=seeds))
     return joined
 
 
-def _started(root: Path, cell: Cell) -> list[int]:
-    return [run.seed for run in cell.runs(root) if run.folder.exists()]
+def changes_since(identity: dict[str, Any], cell: Cell, is_earlier: bool) -> str:
+    """What the user has changed. Between editions the shipped settings change too, and that is not the user's doing."""
+    new = cell.identity
+    if is_earlier:
+        names = identity | new if cell.given is None else [*cell.given, *(new.keys() - cell.settings.keys())]
+        identity, new = ({name: side[name] for name in names if name in side} for side in (identity, new))
+        new.pop("edition")
+    return differences(identity, new)
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> str:
     def shown(settings: dict[str, Any], name: str) -> str:
         return repr(settings[name]) if name in settings else "unset"
 
-    changed = [name for name in old | new if old.get(name, ...) != new.get(name, ...)]
+    changed = [name for name in old | new if comparable(old.get(name, ...)) != comparable(new.get(name, ...))]
     return "; ".join(f"{name} was {shown(old, name)}, is {shown(new, name)}" for name in changed)
+
+
+def comparable(value: Any) -> Any:
+    """Every way to write a number becomes the same one."""
+    if isinstance(value, dict):
+        return {name: comparable(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [comparable(item) for item in value]
+    number = to_number(value)
+    return float(number) if type(number) in (int, float) and math.isfinite(number) else value

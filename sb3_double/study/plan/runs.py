@@ -11,6 +11,7 @@ from sb3_double.study.errors import StudyError
 
 RECORD = "run.json"
 LOG = "log.txt"
+CHECKPOINT = "checkpoint.zip"
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,8 @@ class Cell:
     :param task: the name in the report, and `env` Gymnasium's id
     :param folder: relative to the study's. The run of seed n is in `<folder>_<n + 1>`, as the Zoo counts from 1.
     :param settings: a whole block of a Zoo hyperparameter file
+    :param edition: of the defaults and the environment seeding. Runs of two editions are never pooled.
+    :param given: the settings that the user chose, if the others are the shipped ones
     """
 
     agent: str
@@ -31,6 +34,8 @@ class Cell:
     settings: dict[str, Any]
     evaluation: dict[str, Any]
     seeds: list[int]
+    edition: int = 1
+    given: list[str] | None = None
 
     @property
     def n_timesteps(self) -> int:
@@ -40,7 +45,8 @@ class Cell:
     def identity(self) -> dict[str, Any]:
         """Everything that a result depends on, but the seed."""
         evaluation = {f"evaluation.{name}": value for name, value in self.evaluation.items()}
-        return {"algo": self.algo, "env": self.env, **self.settings, **evaluation}
+        edition = {"edition": self.edition} if self.edition > 1 else {}
+        return {"algo": self.algo, "env": self.env, **self.settings, **evaluation, **edition}
 
     @property
     def fingerprint(self) -> str:
@@ -61,6 +67,7 @@ class Record:
     error: str = ""
     resumed_at: list[int] = field(default_factory=list)
     versions: list[dict[str, str]] = field(default_factory=list)
+    devices: list[str] = field(default_factory=list)
     arguments: dict[str, Any] = field(default_factory=dict)
     evaluations: list[dict[str, Any]] = field(default_factory=list)
 
@@ -84,9 +91,15 @@ class Run:
             raise StudyError(f"{self.folder / RECORD} is damaged: {error}.") from error
         if record.fingerprint == blank.fingerprint:
             return record
-        if record.evaluations:
+        if record.evaluations and (record.state == "finished" or (self.folder / CHECKPOINT).exists()):
             raise StudyError(f"{self.folder} holds results of other settings. Move it away, or use another --out.")
         return blank
+
+    @property
+    def is_worth_keeping(self) -> bool:
+        """Whether it has finished or can go on. Any other run starts afresh."""
+        state = self.read().state
+        return state == "finished" or (state != "missing" and (self.folder / CHECKPOINT).exists())
 
     def write(self, record: Record) -> None:
         write_json(self.folder / RECORD, asdict(record))

@@ -15,16 +15,19 @@ from pydantic import BeforeValidator, Field
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 
+from sb3_double.presets import AGENTS
 from sb3_double.study.errors import StudyError, one_line, read_whole, require_known
 from sb3_double.study.plan.imports import Imports
 from sb3_double.study.plan.runs import Cell
 from sb3_double.validation import Real, Whole, read
+from sb3_double.zoo.blocks import listed
+from sb3_double.zoo.lineage import EDITION
 from sb3_double.zoo.manager import Manager
 from sb3_double.zoo.yaml_input import read_yaml
 
 MAX_RUNS = 100_000
 MAX_TIMESTEPS = 10**12
-_MAX_SEED = 2**31 - 1  # evaluation has the seeds above
+_MAX_SEED = 2**31 - 1
 _ATARI_EPSILON = 0.001
 _LAYER_KEYS = ("n_timesteps", "conf", "hyperparams", "env_kwargs", "env_wrapper", "evaluation")
 _Count = Annotated[Whole, Field(ge=1, le=10_000)]
@@ -64,7 +67,7 @@ def make_plan(content: Any, home: Path) -> Plan:
             raise StudyError(f"The key {key!r} is missing or empty.")
     agents, tasks = _entries(study["algos"], "algo"), _entries(study["envs"], "env")
     seeds = _seeds(study["seeds"], len(agents) * len(tasks))
-    packages = [_text("A package", name) for name in _listed(study.get("gym_packages"))]
+    packages = [_text("A package", name) for name in listed(study.get("gym_packages"))]
     imports = Imports(packages, [str(home.resolve()), str(Path.cwd())])
     imports.load()
     for agent in agents:
@@ -80,10 +83,6 @@ def make_plan(content: Any, home: Path) -> Plan:
         if count > 1:
             raise StudyError(f"Two names lead to the same folder, {folder}. Let them differ in a letter or digit.")
     return Plan(cells, imports, _mapping("slurm", study.get("slurm")))
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def _text(what: str, value: Any) -> str:
@@ -107,7 +106,7 @@ def _layer(what: str, value: Any, own_keys: tuple[str, ...]) -> Layer:
 
 def _entries(value: Any, kind: str) -> list[Layer]:
     entries = []
-    for item in _listed(value):
+    for item in listed(value):
         if isinstance(item, dict) and kind not in item and len(item) == 1 and "name" not in item:
             raise StudyError(
                 f"Write {next(iter(item))!r} in {kind}s as `{{name: ..., {kind}: ..., hyperparams: ...}}`."
@@ -144,15 +143,11 @@ def _cell(study: Layer, task: Layer, agent: Layer, seeds: list[int], home: Path)
             merged["hyperparams"]["n_timesteps"] = read_whole("n_timesteps", layer["n_timesteps"], 1, MAX_TIMESTEPS)
         if "conf" in layer:
             conf = home / _text("conf", layer["conf"])
-        wrappers += _listed(layer.get("env_wrapper"))
+        wrappers += listed(layer.get("env_wrapper"))
     if "evaluation_eps" in merged["hyperparams"]:
         raise StudyError("A study evaluates with the `epsilon` under `evaluation`, so evaluation_eps has no effect.")
     try:
-        settings = _block(algo, env, conf, merged["hyperparams"], merged["env_kwargs"])
-        own_wrappers = _listed(settings.get("env_wrapper"))
-        # A tuned file already has the wrappers that it was tuned with.
-        if added := [wrapper for wrapper in wrappers if wrapper not in own_wrappers]:
-            settings["env_wrapper"] = own_wrappers + added
+        settings = _block(algo, env, conf, merged, wrappers)
         evaluation = _evaluation(merged["evaluation"], env, settings["n_timesteps"])
         if json.loads(json.dumps([settings, evaluation])) != [settings, evaluation]:
             raise StudyError("Settings must be plain values under keys that are text. Put other keys in quotes.")
@@ -162,22 +157,28 @@ def _cell(study: Layer, task: Layer, agent: Layer, seeds: list[int], home: Path)
     if agent["name"] != algo or task["name"] != env:
         names = [agent["name"], *([task["name"]] if task["name"] != env else [])]
         folder = f"variants/{'@'.join(map(slug, names))}/{folder}"
-    return Cell(agent["name"], task["name"], algo, env, folder, settings, evaluation, seeds)
+    # A stock algorithm with one environment trains as it always did.
+    edition = EDITION if algo in AGENTS or settings.get("n_envs", 1) > 1 else 1
+    given = None if conf else sorted({*merged["hyperparams"], "env_kwargs", "env_wrapper"})
+    return Cell(agent["name"], task["name"], algo, env, folder, settings, evaluation, seeds, edition, given)
 
 
-def _block(algo: str, env: str, conf: Path | None, hyperparams: Layer, env_kwargs: Layer) -> dict[str, Any]:
+def _block(algo: str, env: str, conf: Path | None, merged: Layer, wrappers: list[Any]) -> dict[str, Any]:
     """The settings that the Zoo would train with. Stock algorithms get our manager's mended lookup too."""
     if conf is not None and conf.suffix.lower() not in (".yml", ".yaml"):
         raise StudyError(f"conf must be a .yml or .yaml file, not {conf}.")
     config = str(conf or ExperimentManager(Namespace(), algo, env, "").config)
-    block = Manager(Namespace(), algo, env, "", hyperparams=hyperparams, env_kwargs=env_kwargs, config=config).block()
+    changes = {key: merged[key] for key in ("hyperparams", "env_kwargs")}
+    block = Manager(Namespace(), algo, env, "", config=config, **changes).block(wrappers)
     if "n_timesteps" not in block:
         raise StudyError("Set n_timesteps.")
     return copy.deepcopy(block)
 
 
 def slug(name: str) -> str:
-    return re.sub(r"[^\w.+=-]+", "_", name)[:60].strip("._") or "_"
+    """A file name that every system accepts."""
+    text = re.sub(r"[^\w.+=-]+", "_", name)[:60].strip("._") or "_"
+    return f"_{text}" if re.match(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)", text) else text
 
 
 def _evaluation(given: dict[str, Any], env: str, n_timesteps: int) -> dict[str, Any]:

@@ -157,6 +157,11 @@ class Analysis:
             notes.append(
                 "The numbers of finished seeds differ. In an interquartile mean, a task with more weighs more."
             )
+        if tied := [f"{a} on {t}" for (a, t), summary in self.summaries.items() if _share_seeds(summary.runs)]:
+            notes.append(
+                f"These runs share environment seeds, so their intervals may be too narrow: {_some(tied)}. "
+                "SB3 counts them up from a run's seed. A new study gives each run its own."
+            )
         if unscored := [agent for agent in self.agents if agent not in self.scored]:
             notes.append(f"Left out of the aggregates, for lack of any finished run: {_some(unscored)}.")
         pooled = {task for pool in self.pools for task in pool.tasks}
@@ -187,6 +192,11 @@ class Analysis:
         for summary in self.summaries.values():
             agents[summary.runs[0].protocol][summary.runs[0].agent] = None
         return {protocol: list(names) for protocol, names in agents.items()}
+
+
+def _share_seeds(runs: list[Result]) -> bool:
+    seeds = sorted(int(run.seed) for run in runs if run.seed.isdigit())
+    return any(second - first < runs[0].n_shared_seeds for first, second in itertools.pairwise(seeds))
 
 
 def _summarize(runs: list[Result]) -> Summary:

@@ -1,8 +1,6 @@
 """Reads study folders and plain Zoo log folders into one list of results. Nothing in them is executed."""
 
-import json
 import zipfile
-from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,12 +10,14 @@ import pandas as pd
 import yaml
 
 from sb3_double.overestimation.callback import FILE_NAME as OVERESTIMATION_FILE
+from sb3_double.presets import AGENTS
 from sb3_double.study.errors import StudyError, one_line
 from sb3_double.study.plan.folder import MANIFEST, read_cells
 from sb3_double.study.plan.runs import RECORD, Run
+from sb3_double.study.report.variants import name_variants
 
 _TASK_SETTINGS = ("env_kwargs", "env_wrapper", "vec_env_wrapper")
-_ZOO_ARGUMENTS = ("n_timesteps", "env_kwargs", "eval_env_kwargs", "trained_agent")
+_ZOO_CHOICES = ("conf_file", "n_timesteps", "env_kwargs", "eval_env_kwargs")
 
 Curve = dict[int, float]
 
@@ -27,6 +27,8 @@ class Result:
     """One run. Only those in the state "finished" enter the statistics.
 
     :param settings: equal for runs that may be pooled
+    :param choices: what the user asked for, which tells the same variant of an agent on another task
+    :param n_shared_seeds: how many environments were seeded by counting up from the run's seed
     :param conditions: should be equal for the agents that are compared on a task
     """
 
@@ -42,6 +44,9 @@ class Result:
     scores: Curve = field(default_factory=dict)
     biases: Curve = field(default_factory=dict)
     settings: Any = None
+    choices: dict[str, Any] = field(default_factory=dict)
+    has_new_defaults: bool = False
+    n_shared_seeds: int = 1
     conditions: dict[str, Any] = field(default_factory=dict)
     protocol: str = ""
     versions: list[dict[str, str]] = field(default_factory=list)
@@ -61,21 +66,25 @@ def read_results(folders: list[Path]) -> list[Result]:
         if not folder.is_dir():
             raise StudyError(f"{folder} is not a folder.")
         studies = sorted(path.parent for path in folder.rglob(MANIFEST))
-        found = [_from_study(run) for root in studies for cell in read_cells(root) for run in cell.runs(root)]
+        found = [_from_study(run, root) for root in studies for cell in read_cells(root) for run in cell.runs(root)]
         # By length first, so that run 10 comes after run 9.
         logs = sorted(folder.rglob("args.yml"), key=lambda path: (len(str(path)), path))
         found += [_from_zoo(path) for path in logs if not (path.parents[1] / RECORD).exists()]
         if not found:
             raise StudyError(f"{folder} holds neither a study nor RL Zoo runs.")
         results += found
-    _separate_settings(results)
+    name_variants(results)
     _mark_repeats(results)
     return results
 
 
-def _from_study(run: Run) -> Result:
+def _from_study(run: Run, root: Path) -> Result:
     cell = run.cell
     result = Result(cell.agent, cell.task, cell.env, str(run.seed), run.folder, settings=cell.identity)
+    result.choices = (
+        {"study": str(root)} if cell.given is None else {name: cell.settings.get(name) for name in cell.given}
+    )
+    _note_edition(result, cell.algo, cell.edition, cell.settings)
     try:
         record = run.read()
     except StudyError as error:
@@ -104,7 +113,17 @@ def _from_zoo(args_file: Path) -> Result:
             result.state, result.remark = "search", "A search leaves no model."
             return result
         budget = int(args["n_timesteps"]) if int(args["n_timesteps"]) > 0 else float(config["n_timesteps"])
-        result.settings = [config, [args.get(name) for name in _ZOO_ARGUMENTS]]
+        env_kwargs = _mapping(args.get("env_kwargs")) or _mapping(config.get("env_kwargs"))
+        result.settings = config | _mapping(args.get("arguments")) | {"n_timesteps": budget, "env_kwargs": env_kwargs}
+        result.settings |= {
+            "eval_env_kwargs": _mapping(args.get("eval_env_kwargs")),
+            "history": args.get("history", args.get("trained_agent")),
+            "edition": args.get("edition", "1"),
+        }
+        result.choices = _mapping(args.get("hyperparams")) | {f"--{name}": args.get(name) for name in _ZOO_CHOICES}
+        result.choices["--continued"] = bool(result.settings["history"])
+        _note_edition(result, args["algo"], int(args.get("edition", 1)), config)
+        budget = int(args.get("total_timesteps", budget))
         result.conditions = {name: config.get(name) for name in _TASK_SETTINGS}
         if (folder / "evaluations.npz").exists():
             with np.load(folder / "evaluations.npz") as saved:
@@ -128,21 +147,25 @@ def _from_zoo(args_file: Path) -> Result:
     return result
 
 
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _note_edition(result: Result, algo: str, edition: int, settings: dict[str, Any]) -> None:
+    result.has_new_defaults = algo in AGENTS and edition > 1
+    result.n_shared_seeds = int(float(settings.get("n_envs", 1))) if edition == 1 else 1
+
+
+class _TextLoader(yaml.BaseLoader):
+    """The Zoo dumps an `OrderedDict` with Python tags. This loader runs none, and gives every value as text."""
+
+
+_TextLoader.add_multi_constructor("tag:yaml.org,2002:python/name:", lambda loader, name, node: name)
+
+
 def _read_zoo_yaml(path: Path) -> dict[str, Any]:
-    """The Zoo dumps an `OrderedDict` with Python tags. This loader ignores tags, and gives every value as text."""
-    content = yaml.load(path.read_bytes(), yaml.BaseLoader)
+    content = yaml.load(path.read_bytes(), _TextLoader)
     return content if isinstance(content, dict) else dict(content[0])
-
-
-def _separate_settings(results: list[Result]) -> None:
-    """Runs of one name but different settings are different agents."""
-    kinds: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for result in [result for result in results if result.settings is not None]:
-        known, settings = kinds[result.agent, result.task], json.dumps(result.settings, sort_keys=True)
-        if settings not in known:
-            known.append(settings)
-        if index := known.index(settings):
-            result.agent += f" (settings {index + 1})"
 
 
 def _mark_repeats(results: list[Result]) -> None:

@@ -2,8 +2,7 @@
 
 import copy
 from argparse import Namespace
-from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +15,20 @@ from sb3_double.zoo.manager import Manager
 
 
 class RunBuilder(Manager):
-    def __init__(self, run: Run, device: str, packages: list[str]) -> None:
+    def __init__(self, run: Run, device: str, packages: list[str], logs_episodes: bool = True) -> None:
         cell = run.cell
-        args = Namespace(algo=cell.algo, env=cell.env, seed=run.seed, n_timesteps=cell.n_timesteps, env_kwargs=None)
-        args.gym_packages, args.device = packages, device
-        super().__init__(args, cell.algo, cell.env, "", seed=run.seed, eval_freq=-1, verbose=0, device=device)
-        self.run = run
+        args = Namespace(algo=cell.algo, env=cell.env, seed=run.seed, n_timesteps=cell.n_timesteps)
+        args.gym_packages, args.edition = packages, cell.edition
+        options = {"eval_freq": -1, "verbose": 0, "eval_env_kwargs": cell.evaluation["env_kwargs"]}
+        super().__init__(args, cell.algo, cell.env, "", seed=run.seed, device=device, **options)
+        self.run, self._logs_episodes = run, logs_episodes
         self.save_path, self.params_path = str(run.folder), str(run.folder / self.env_name)
-        self.eval_env_kwargs = (cell.settings.get("env_kwargs") or {}) | cell.evaluation["env_kwargs"]
 
-    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        settings = self.run.cell.settings
-        return copy.deepcopy(settings), OrderedDict(sorted(settings.items()))
+    def block(self, added_wrappers: Sequence[Any] = ()) -> dict[str, Any]:
+        return copy.deepcopy(self.run.cell.settings)
+
+    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+        return super().create_envs(n_envs, eval_env, no_log or not self._logs_episodes)
 
     def create_log_folder(self) -> None:
         Path(self.params_path).mkdir(parents=True, exist_ok=True)
@@ -42,7 +43,5 @@ class RunBuilder(Manager):
 
     def create_evaluation_envs(self, n_envs: int, innermost: Callable[[gym.Env], gym.Env]) -> VecEnv:
         """Wrapped as in training, with one more wrapper beneath the others."""
-        builder = copy.copy(self)
         outer = self.env_wrapper or (lambda env: env)
-        builder.env_wrapper = lambda env: outer(innermost(env))
-        return builder.create_envs(n_envs, eval_env=True)
+        return self._create_envs_with(lambda env: outer(innermost(env)), n_envs, eval_env=True, no_log=True)

@@ -17,6 +17,7 @@ from sb3_double.learning.exploration import epsilon_greedy
 from sb3_double.overestimation import measure_overestimation
 from sb3_double.overestimation.environment import evaluation_env, global_generators_kept
 from sb3_double.study.run.builder import RunBuilder
+from sb3_double.zoo.seeds import FIRST_EVALUATION_SEED, spread
 
 _ENVS_AT_ONCE = 10
 
@@ -59,8 +60,7 @@ def evaluate(model: Any, builder: RunBuilder, point: int, n_episodes: int) -> di
             with contextlib.closing(envs):
                 yield envs
 
-    # Training seeds lie below 2**31.
-    seed = 2**31 + int(np.random.default_rng([builder.run.seed, point]).integers(2**30))
+    seed = FIRST_EVALUATION_SEED + spread(builder.run.seed * protocol["points"] + point)
     scores: list[float] = []
     while (missing := n_episodes - len(scores)) > 0:
         first_seed = seed + len(scores)

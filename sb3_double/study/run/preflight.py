@@ -65,7 +65,8 @@ def _build(cell: Cell) -> int:
             raise StudyError(f"buffer_size must be a whole number from 1 up, not {size!r}.")
         scale, cell = size / _SMALL_BUFFER, replace(cell, settings=cell.settings | {"buffer_size": _SMALL_BUFFER})
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        builder = RunBuilder(Run(cell, 0, Path(folder)), "cpu", [])
+        # After an error a log would stay open, and Windows cannot remove its folder then.
+        builder = RunBuilder(Run(cell, 0, Path(folder)), "cpu", [], logs_episodes=False)
         model = builder.build_model()
         assert model.env is not None
         with contextlib.closing(model.env):

@@ -21,12 +21,11 @@ from sb3_double.presets import AGENTS
 from sb3_double.saving.atomic import replacing
 from sb3_double.study.errors import one_line
 from sb3_double.study.plan.imports import Imports
-from sb3_double.study.plan.runs import LOG, Record, Run
+from sb3_double.study.plan.runs import CHECKPOINT, LOG, Record, Run
 from sb3_double.study.run.builder import RunBuilder
 from sb3_double.study.run.evaluation import evaluate
 from sb3_double.study.run.preflight import setting_names
 
-CHECKPOINT = "checkpoint.zip"
 _MAX_STEPS_BETWEEN_CHECKPOINTS = 1_000_000
 _SECONDS_BETWEEN_RECORDS = 20
 _PACKAGES = ("sb3-double", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "numpy", "ale-py")
@@ -95,7 +94,8 @@ class Training:
                 model = type(model).load_checkpoint(checkpoint, model.env, self.machine.device, trusted=True)
                 record.resumed_at.append(model.num_timesteps)
             else:
-                record.seconds, record.resumed_at, record.versions = 0.0, [], []
+                record.seconds, record.resumed_at, record.versions, record.devices = 0.0, [], [], []
+            record.devices = list(dict.fromkeys([*record.devices, str(model.device)]))
             if (versions := _versions(self.machine.imports.packages)) not in record.versions:
                 record.versions.append(versions)
             record.arguments = record.arguments if is_resumed else _arguments(model, run.cell.algo)
@@ -108,6 +108,7 @@ class Training:
             steps = max(run.cell.n_timesteps - model.num_timesteps, 0)
             model.learn(steps, callback=callbacks, reset_num_timesteps=not is_resumed)
             builder.save_trained_model(model)
+            record.arguments = _arguments(model, run.cell.algo)  # some follow the run
             recorder.finish()
         checkpoint.unlink(missing_ok=True)
 

@@ -18,8 +18,8 @@ from sb3_double.saving.atomic import replacing
 from sb3_double.study.errors import StudyError, one_line
 from sb3_double.study.launch.comparison import run_study
 from sb3_double.study.launch.launcher import Launcher
-from sb3_double.study.plan.folder import FORMAT, claimed, differences, read_numbered
-from sb3_double.study.plan.runs import Cell, write_json
+from sb3_double.study.plan.folder import FORMAT, cells_to_run, changes_since, claimed, differences, read_numbered
+from sb3_double.study.plan.runs import write_json
 from sb3_double.study.plan.study_file import Plan, make_plan, slug
 from sb3_double.study.report.statistics import mean_interval
 from sb3_double.study.report.tables import with_interval
@@ -51,10 +51,15 @@ def tune(search: Search, root: Path, launcher: Launcher) -> bool:
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     plan, space, memory = _prepare(search)
     with claimed(root):
-        _require_same_search(root, space)
+        is_earlier = _require_same_search(root, space)
         study = optuna.create_study(
             storage=open_storage(root), study_name=STUDY_NAME, direction="maximize", load_if_exists=True
         )
+        if is_earlier and (ended := len(study.get_trials(states=ENDED))) < search.n_trials:
+            raise StudyError(
+                f"An earlier release began the search in {root}, so new trials would not compare with its {ended}. "
+                f"Use another --out{f', or confirm the best of them with --trials {ended}' if ended else ''}."
+            )
         failed_before = {trial.number for trial in study.get_trials(states=[TrialState.FAIL])}
 
         def status() -> tuple[str, float]:
@@ -105,15 +110,19 @@ def _extremes(ranges: dict[str, dict[str, Any]]) -> list[tuple[str, Any]]:
     return [(name, value) for name, span in ranges.items() for value in span.get("choices") or span.values()]
 
 
-def _require_same_search(root: Path, space: SearchSpace) -> None:
-    identity = space.base.identity | {"--seeds": len(space.base.seeds), "--set": space.fixed, "--search": space.ranges}
-    path = root / "search.json"
+def _require_same_search(root: Path, space: SearchSpace) -> bool:
+    """Tell whether the folder's trials are of an earlier edition."""
+    base, path = space.base, root / "search.json"
+    options = {"--seeds": len(base.seeds), "--set": space.fixed, "--search": space.ranges}
     if not path.exists():
-        if any(entry.name != ".lock" for entry in root.iterdir()):
+        if any(not entry.name.startswith(".") for entry in root.iterdir()):
             raise StudyError(f"{root} is not empty, and holds no search. Use another --out.")
-        write_json(path, {"format": FORMAT, "search": identity})
-    elif changed := differences(read_numbered(path)["search"], identity):
+        write_json(path, {"format": FORMAT, "search": base.identity | options})
+    stored = read_numbered(path)["search"]
+    is_earlier, stored_options = stored.get("edition", 1) < base.edition, {name: stored.pop(name) for name in options}
+    if changed := changes_since(stored, base, is_earlier) or differences(stored_options, options):
         raise StudyError(f"{root} holds a search with other settings ({changed}). Use another --out.")
+    return is_earlier
 
 
 def _confirm(search: Search, plan: Plan, study: optuna.Study, root: Path, launcher: Launcher) -> bool:
@@ -126,18 +135,23 @@ def _confirm(search: Search, plan: Plan, study: optuna.Study, root: Path, launch
     candidates |= {f"trial {trial.number}": trial.user_attrs["settings"] for trial in best[: search.n_confirmed]}
     seeds = list(range(_FIRST_CONFIRMATION_SEED, _FIRST_CONFIRMATION_SEED + search.n_confirmation_seeds))
     evaluation = base.evaluation | {"points": min(10, base.n_timesteps), "overestimation": False}
+    folder, fresh = root / "confirmation", replace(base, evaluation=evaluation, seeds=seeds)
     cells = [
-        Cell(name, base.task, base.algo, base.env, f"{slug(name)}/{base.folder}", settings, evaluation, seeds)
+        replace(fresh, agent=name, folder=f"{slug(name)}/{base.folder}", settings=settings)
         for name, settings in candidates.items()
     ]
-    folder = root / "confirmation"
+    if len({cell.edition for cell in cells_to_run(folder, cells)}) > 1:
+        raise StudyError(f"New runs would not compare with those of an earlier release in {folder}. Move it away.")
     print(f"Confirming {', '.join(candidates)} on {len(seeds)} fresh seeds")
     is_whole = run_study(replace(plan, cells=cells), folder, launcher)
 
+    cells = cells_to_run(folder, cells)
+    candidates = {cell.agent: cell.settings for cell in cells}
     means, lines = {}, [f"Mean final score on {len(seeds)} fresh seeds, with its 95% interval:"]
     for cell in cells:
         records = [run.read() for run in cell.runs(folder)]
-        if any(record.state in ("missing", "unfinished") for record in records):
+        # A full disk or a killed process says nothing about the settings.
+        if any(r.state in ("missing", "unfinished") or r.error.startswith(("OSError", "Its process")) for r in records):
             print("The confirmation is unfinished. The same command goes on with it.")
             return False
         if failed := sum(record.state == "failed" for record in records):

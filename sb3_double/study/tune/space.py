@@ -20,9 +20,9 @@ _LOG_SCALE_RATIO = 10
 def read_range(name: str, text: str) -> dict[str, Any]:
     """`LOW..HIGH` or `[A, B, C]`"""
     if text.lstrip().startswith("["):
-        if choices := parse_yaml(text, f"--search {name}"):
+        if choices := parse_yaml(text, f"--search {name}", name):
             return {"choices": choices}
-    elif len(ends := [parse_yaml(end, f"--search {name}") for end in text.split("..")]) == 2:
+    elif len(ends := [parse_yaml(end, f"--search {name}", name) for end in text.split("..")]) == 2:
         low, high = ends
         if {type(low), type(high)} <= {int, float} and low < high:
             return {"low": low, "high": high}

@@ -1,10 +1,12 @@
 """A worker of a search: it takes trials from the shared storage until there are enough."""
 
+import errno
 import gc
 import shutil
 import traceback
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import optuna
@@ -27,7 +29,38 @@ _MAX_FAILURES = 3
 
 def open_storage(root: Path) -> JournalStorage:
     """A journal, since SQLite is not safe on the network file systems of clusters."""
-    return JournalStorage(JournalFileBackend(str(root / STORAGE)))
+    lock: Any = _JournalLock(root / STORAGE)
+    return JournalStorage(JournalFileBackend(str(root / STORAGE), lock))
+
+
+class _JournalLock:
+    """Held around each append. Optuna's own lock needs a symbolic link, which Windows refuses, and outlives a kill."""
+
+    def __init__(self, journal: Path) -> None:
+        self._journal, self._lock = journal, FileLock(journal.with_name(".journal.lock"))
+
+    def acquire(self) -> bool:
+        self._lock.acquire()
+        # A full disk leaves half a line, and anything written after it would spoil the journal for good.
+        with self._journal.open("r+b") as file:
+            file.seek(max(self._journal.stat().st_size - 1, 0))
+            if file.read(1) not in (b"", b"\n"):
+                file.truncate(self._journal.read_bytes().rfind(b"\n") + 1)
+        return True
+
+    def release(self) -> None:
+        self._lock.release()
+
+
+class _BelowMedian(optuna.pruners.BasePruner):
+    """Judges the mean of all seeds so far. Under Optuna's `MedianPruner`, a lucky first seed saves a trial."""
+
+    def prune(self, study: optuna.Study, trial: optuna.trial.FrozenTrial) -> bool:
+        n_seeds = trial.last_step
+        complete = [other.intermediate_values for other in study.get_trials(False, [TrialState.COMPLETE])]
+        if n_seeds is None or len(means := [v[n_seeds] for v in complete if n_seeds in v]) < _TRIALS_BEFORE_PRUNING:
+            return False
+        return bool(trial.intermediate_values[n_seeds] < np.median(means))
 
 
 @dataclass(frozen=True)
@@ -67,7 +100,7 @@ class Searching:
                 storage=storage,
                 # One seed for all would have every worker try the same settings.
                 sampler=optuna.samplers.TPESampler(seed=len(trials), multivariate=True, constant_liar=True),
-                pruner=optuna.pruners.MedianPruner(n_startup_trials=_TRIALS_BEFORE_PRUNING),
+                pruner=_BelowMedian(),
             )
             for number in [trial.number for trial in trials if trial.state == TrialState.RUNNING]:
                 if lock := self._lock(number):
@@ -109,6 +142,8 @@ class Searching:
                 trial.set_user_attr("diverged", one_line(reason))
             trial.study.tell(trial, state=TrialState.PRUNED)
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise  # no fault of the trial, which goes on once there is room
             traceback.print_exc()
             trial.set_user_attr("error", f"{one_line(error)} See {self.log}")
             trial.study.tell(trial, state=TrialState.FAIL)

@@ -1,5 +1,6 @@
 """A user's own package, with tasks whose scores are known whatever the agent does."""
 
+import errno
 import os
 import signal
 import time
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import psutil
 
 
 class Corridor(gym.Env):
@@ -35,6 +37,34 @@ class OnlyLeft(Corridor):
         return np.array([True, False])
 
 
+class NotesSeeds(gym.Wrapper):
+    def __init__(self, env, folder):
+        super().__init__(env)
+        self.folder = Path(folder)
+
+    def reset(self, *, seed=None, options=None):
+        if seed is not None:
+            with (self.folder / f"{os.getpid()}.seeds").open("a") as file:
+                print(seed, file=file)
+        return super().reset(seed=seed, options=options)
+
+
+class Strict(OnlyLeft):
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}
+
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.render_mode = render_mode
+
+    def step(self, action):
+        if action != 0:
+            raise RuntimeError("an illegal action")
+        return super().step(action)
+
+    def render(self):
+        return np.zeros((16, 16, 3), np.uint8)
+
+
 class Always(gym.ActionWrapper):
     def __init__(self, env, action):
         super().__init__(env)
@@ -58,17 +88,23 @@ class Trouble(gym.Wrapper):
             self.fuse.unlink()
             if order in ("ValueError", "FloatingPointError"):
                 raise {"ValueError": ValueError, "FloatingPointError": FloatingPointError}[order]("a planted fault")
-            if order == "SIGUSR2":  # as SLURM warns a job
-                warn_parent_and_await_its_answer()
+            if order == "ENOSPC":
+                raise OSError(errno.ENOSPC, "No space left on device")
+            if order == "SIGKILL":
+                psutil.Process().kill()
+            if order == "wait":
+                await_stop(self.fuse.with_name("waiting").touch)
+            elif order == "SIGUSR2":  # as SLURM warns a job
+                await_stop(lambda: os.kill(os.getppid(), signal.SIGUSR2))
             else:
-                os.kill(os.getpid(), getattr(signal, order))
+                signal.raise_signal(getattr(signal, order))
         return super().step(action)
 
 
-def warn_parent_and_await_its_answer():
+def await_stop(provoke):
     answers = []
     handler = signal.signal(signal.SIGTERM, lambda *answer: answers.append(answer))
-    os.kill(os.getppid(), signal.SIGUSR2)
+    provoke()
     while not answers:
         time.sleep(0.01)
     signal.signal(signal.SIGTERM, handler)
@@ -77,3 +113,4 @@ def warn_parent_and_await_its_answer():
 
 gym.register("Corridor-v0", Corridor)
 gym.register("OnlyLeft-v0", OnlyLeft)
+gym.register("Strict-v0", Strict)

@@ -1,0 +1,67 @@
+"""What a run takes over from the one that it continues, and what it records so that reports pool it rightly."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock
+from stable_baselines3.common import logger
+from stable_baselines3.common.utils import configure_logger
+
+from sb3_double.saving.archive import reading
+from sb3_double.zoo.blocks import Block
+
+EDITION = 2
+"""Rises when a release changes what a run does without its settings saying so: defaults, or environment seeds."""
+_SAME_ON_ANY_BUDGET = ("gamma", "tau", "n_steps", "batch_size", "max_grad_norm", "n_estimators")
+
+
+class EarlierRun:
+    """The file after `-i`, and the Zoo's records beside it. A file that was moved away has none."""
+
+    def __init__(self, path: str, env_name: str) -> None:
+        self.path = path
+        with reading(path, "", ("model", "checkpoint")) as archive:
+            self.is_checkpoint, self.settings = archive.kind == "checkpoint", archive.values("data")["settings"]
+        self.config, self.args = (_read(Path(path).parent / env_name / name) for name in ("config.yml", "args.yml"))
+
+    def changes(self, block: Block) -> set[str]:
+        return {name for name in block | self.config if block.get(name) != self.config.get(name)} - {"n_timesteps"}
+
+    def handed_on(self, args: dict[str, Any], steps_done: int, is_same_run: bool) -> dict[str, Any]:
+        """The entries of `args.yml` that follow from this run. Equal pasts have an equal `history`."""
+        history = self.args.get("history", self.args.get("trained_agent", self.path))
+        entries = {
+            "edition": self.args.get("edition", 1),
+            "hyperparams": (self.args.get("hyperparams") or {}) | (args.get("hyperparams") or {}),
+            "conf_file": args.get("conf_file") or self.args.get("conf_file"),
+        }
+        if is_same_run:
+            kept = {"n_timesteps": self.args.get("n_timesteps", -1), "arguments": self.args.get("arguments", {})}
+            return entries | kept | {"history": history}
+        past = yaml.dump([history, self.config, steps_done])
+        return entries | {"history": hashlib.sha256(past.encode()).hexdigest()[:16]}
+
+
+def _read(path: Path) -> dict[str, Any]:
+    return dict(yaml.load(path.read_bytes(), yaml.UnsafeLoader)) if path.is_file() else {}  # it has Python's tags
+
+
+def plain_arguments(model: Any, names: set[str]) -> dict[str, Any]:
+    """With these filled in, a run that states a default equals one that leaves it out."""
+    values = {name: getattr(model, name, None) for name in names - {"tensorboard_log"}}
+    return {name: value for name, value in values.items() if type(value) in (bool, str) or name in _SAME_ON_ANY_BUDGET}
+
+
+def open_curve(model: Any, earlier_curve: str | None) -> str:
+    """Give the model its TensorBoard folder, and name it. SB3 would go on in the newest one, whoever's it is."""
+    root = Path(model.tensorboard_log).resolve()
+    if earlier_curve and Path(earlier_curve).parent == root:
+        model.set_logger(
+            logger.configure(earlier_curve, ["stdout", "tensorboard"] if model.verbose else ["tensorboard"])
+        )
+    else:
+        with FileLock(root / ".lock"):
+            model.set_logger(configure_logger(model.verbose, str(root), type(model).__name__))
+    return model.logger.dir
