@@ -59,7 +59,7 @@ def sb3_model(agent: Any, workload: Workload, device: str, **options: Any) -> An
     """Any agent with SB3's interface: ours, SB3's, sb3-contrib's and SBX's."""
     policy_kwargs = options.pop("policy_kwargs", {}) | ({"net_arch": workload.net_arch} if workload.net_arch else {})
     if hasattr(agent, "preset"):
-        options["optimizer"] = "adam"
+        options = {"standardize": False, "layer_norm": False} | options
         options.setdefault("loss", None if options.get("n_quantiles") else "huber")
     elif workload.is_grid:
         policy_kwargs |= {"features_extractor_class": GridExtractor, "net_arch": [128]}

@@ -5,15 +5,24 @@
 default:
   n_timesteps: 100_000
 
-# The agent's defaults, with 5-step returns and a rate that falls to 0. Untuned.
+# Untuned. This block and the next three are for the textbook agent.
 CartPole-v1:
+  <<: &small_task
+    <<: &textbook {standardize: false, layer_norm: false}
+    batch_size: 64
+    learning_starts: 1_000
+    target_update_interval: 250
+    exploration_fraction: 0.2
+    exploration_final_eps: 0.05
   n_timesteps: 50_000
+  buffer_size: 10_000
   policy: MlpPolicy
   learning_rate: lin_2e-3
   n_steps: 5
 
 # Tuned, and shared by double_dqn, dh_ddql and dn_ddql.
 Acrobot-v1:
+  <<: *small_task
   n_timesteps: 100_000
   policy: MlpPolicy
   policy_kwargs: {net_arch: [128, 128]}
@@ -31,6 +40,7 @@ Acrobot-v1:
 
 # Tuned. Needs the box2d extra.
 LunarLander-v3:
+  <<: *small_task
   n_timesteps: 100_000
   policy: MlpPolicy
   policy_kwargs: {net_arch: [128, 128]}
@@ -47,6 +57,7 @@ LunarLander-v3:
 
 # Tuned, and shared by double_dqn, dh_ddql and dn_ddql.
 MountainCar-v0:
+  <<: *small_task
   n_timesteps: 120_000
   policy: MlpPolicy
   normalize: {norm_obs: true, norm_reward: false} # the model needs the run's vecnormalize.pkl
@@ -61,6 +72,7 @@ MountainCar-v0:
 
 # Every MinAtar game; needs the minatar extra. Young and Tian's DQN, but with Adam and an update per 4 steps.
 minatar:
+  <<: *textbook
   n_timesteps: 1_000_000
   policy: CnnPolicy
   env_kwargs:
@@ -76,6 +88,7 @@ minatar:
 
 # Every Atari game, under v4 and v5 ids. Values: van Hasselt et al. 2016, untuned, which are DQN's.
 atari:
+  <<: *textbook
   n_timesteps: 50_000_000
   policy: CnnPolicy
   env_kwargs:

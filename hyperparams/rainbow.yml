@@ -5,10 +5,11 @@
 extends: c51
 
 CartPole-v1:
+  <<: &no_epsilon {exploration_fraction: null, exploration_final_eps: null}
   n_steps: 3
 
 Acrobot-v1:
-  <<: &no_epsilon {exploration_fraction: null, exploration_final_eps: null}
+  <<: *no_epsilon
 
 LunarLander-v3:
   <<: *no_epsilon

@@ -5,6 +5,8 @@ seeds: 5
 n_timesteps: 50_000_000
 env_kwargs: {repeat_action_probability: 0.25, full_action_space: true}
 hyperparams:
+  standardize: false
+  layer_norm: false
   env_wrapper:
     - sb3_double.atari.AtariWrapper: {frame_skip: 4, noop_max: 30, terminal_on_life_loss: false, clip_reward: true}
   optimizer: adam

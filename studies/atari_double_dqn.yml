@@ -10,6 +10,7 @@ algos:
 seeds: 5
 n_timesteps: 50_000_000
 env_kwargs: {repeat_action_probability: 0}
+hyperparams: {standardize: false, layer_norm: false}
 evaluation:
   points: 50
   final_episodes: 100

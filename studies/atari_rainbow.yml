@@ -7,10 +7,11 @@ algos:
   - {name: no dueling, algo: rainbow, hyperparams: {dueling: false}}
   - {name: no multi-step, algo: rainbow, hyperparams: {n_steps: 1}}
   - {name: no distribution, algo: rainbow, hyperparams: {n_atoms: null}}
-  - {name: no noise, algo: rainbow, hyperparams: {noisy: false}}
+  - {name: no noise, algo: rainbow, hyperparams: {noisy: false, exploration_steps: 62_500, exploration_final_eps: 0.01}}
 seeds: 5
 n_timesteps: 50_000_000
 env_kwargs: {repeat_action_probability: 0}
+hyperparams: {standardize: false, layer_norm: false}
 evaluation: {points: 50, final_episodes: 100, epsilon: 0.001}
 envs: [
   ALE/Alien-v5, ALE/Amidar-v5, ALE/Assault-v5, ALE/Asterix-v5, ALE/Asteroids-v5, ALE/Atlantis-v5, ALE/BankHeist-v5,

@@ -1,5 +1,6 @@
 # No study: the Zoo blocks that the overestimation studies give to every agent alike. Untuned.
 default:
+  <<: &textbook {standardize: false, layer_norm: false}
   n_timesteps: 20_000
   policy: MlpPolicy
   gamma: 0.95
@@ -12,8 +13,14 @@ default:
   exploration_fraction: 0.5
   exploration_final_eps: 0.1
 
-# The agents' defaults for small tasks, over half their usual budget.
 CartPole-v1:
+  <<: *textbook
   n_timesteps: 50_000
   policy: MlpPolicy
   learning_rate: lin_2e-3
+  batch_size: 64
+  buffer_size: 10_000
+  learning_starts: 1_000
+  target_update_interval: 250
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.05

@@ -5,6 +5,8 @@ algos:
   algo: composed_dqn
 envs: MinAtar/Breakout-v0
 hyperparams:
+  standardize: false
+  layer_norm: false
   train_freq: 1
   loss: huber
   optimizer: rmsprop

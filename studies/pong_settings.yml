@@ -3,7 +3,9 @@
 atari:
   n_timesteps: 500_000
   policy: CnnPolicy
-  policy_kwargs: {normalize_images: false} # pixels stay 0 to 255, see docs/results.md
+  standardize: false
+  layer_norm: false
+  policy_kwargs: {normalize_images: false} # pixels stay 0 to 255
   n_envs: 10
   env_kwargs: {frameskip: 1, repeat_action_probability: 0, full_action_space: false}
   env_wrapper: sb3_double.atari.AtariWrapper
