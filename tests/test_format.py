@@ -20,7 +20,7 @@ from sb3_double import DHDDQL, DNDDQL, CnnPolicy, DoubleDQN, Rainbow, TimelineRe
 from sb3_double.networks.q_network import QNetwork
 from sb3_double.saving.archive import FORMAT
 
-FOLDERS = [Path(__file__).parent / f"format_{number}" for number in range(1, FORMAT + 1)]
+FOLDERS = sorted(Path(__file__).parent.glob("format_*"))
 TINY_CNN = {"features_extractor_kwargs": {"features_dim": 2, "n_filters": 1}}
 
 
@@ -136,4 +136,4 @@ def write(folder):
 
 
 if __name__ == "__main__":
-    write(FOLDERS[-1])
+    write(Path(__file__).parent / f"format_{FORMAT}")

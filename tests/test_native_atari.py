@@ -60,8 +60,8 @@ def test_seeds_decide_the_game():
 def test_an_agent_trains_on_shared_frames_and_is_evaluated():
     env = NativeAtariVecEnv("ALE/Pong-v5", 2, max_num_frames_per_episode=120)
     model = DoubleDQN("CnnPolicy", env, gamma=0.5, **QUICK).learn(80)
-    frames = model.replay_buffer.timeline.stores[""].frames[:80]
-    assert len(set(map(id, frames.flat))) < 90
+    store = model.replay_buffer.timeline.stores[""]
+    assert len(set(map(id, [*store.before[:80].flat, *store.after[:80].flat]))) < 90
     assert len(model.ep_info_buffer) == 2
     assert np.isfinite(measure_overestimation(model, env, n_episodes=2).bias)
     assert evaluate_policy(model, env, 2) == (0, 0)

@@ -160,7 +160,8 @@ def test_atari_is_exact_across_lost_lives_and_takes_one_frame_a_step():
     assert sample.dones.sum() > 5
     seen = zip(sample.observations.numpy(), sample.next_observations.numpy(), strict=True)
     assert [(hash(obs.tobytes()), hash(after.tobytes())) for obs, after in seen] == pairs[-400:]
-    frames = {id(frame) for frame in model.replay_buffer.timeline.stores[""].frames.flat}
+    store = model.replay_buffer.timeline.stores[""]
+    frames = {id(frame) for frame in (*store.before.flat, *store.after.flat)}
     assert len(frames) <= 400 + sample.dones.sum() + 5
 
 

@@ -1,17 +1,18 @@
 """The replay buffer: a timeline and its samplers behind SB3's interface."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_double.learning.batch import Batch
 from sb3_double.replay.samplers import SAMPLERS, Sampler
+from sb3_double.replay.stock import StockAttributes
 from sb3_double.replay.timeline import Timeline
 from sb3_double.replay.transfer import to_device
 
@@ -19,10 +20,12 @@ NEXT_MASKS_KEY = "next_action_masks"
 """The entry of a step's `info` that holds the legal actions after it."""
 
 _BYTES_PER_GATHER = 1 << 20
+_BYTES_PER_SAMPLER = 17
+_ZERO = np.zeros(1, np.float32)
 
 
-class TimelineReplayBuffer(ReplayBuffer):
-    """The agents' default buffer. It stores each observation, and each frame of a stack, once.
+class TimelineReplayBuffer(StockAttributes):
+    """The agents' default buffer. It stores each picture, and each frame of a stack, once.
 
     The agent fills in the keyword-only arguments from its options of the same names.
 
@@ -54,60 +57,60 @@ class TimelineReplayBuffer(ReplayBuffer):
         compress_frames: bool = False,
         seed: int | None = None,
     ) -> None:
-        # ReplayBuffer's own constructor would allocate its arrays.
-        BaseBuffer.__init__(self, max(buffer_size // n_envs, 1), observation_space, action_space, device, n_envs)
         assert isinstance(action_space, spaces.Discrete)
+        n_rows = max(buffer_size // n_envs, 1)
+        self._n_samplers = n_streams if prioritized or partition else 0
+        self.timeline = Timeline(
+            observation_space,
+            action_space,
+            n_rows,
+            n_envs,
+            compress_frames,
+            action_masking,
+            extra_bytes=_BYTES_PER_SAMPLER * self._n_samplers,
+        )
+        # ReplayBuffer's own constructor would allocate its arrays.
+        BaseBuffer.__init__(self, n_rows, observation_space, action_space, device, n_envs)
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination or optimize_memory_usage
         self.n_streams, self.alpha, self.partition, self.compress_frames = n_streams, alpha, partition, compress_frames
         self.prioritized = "proportional" if prioritized is True else prioritized
         self._first_action = int(action_space.start)
-        self._mask_width = int(action_space.n) if action_masking else 0
+        self._all_actions = frozenset(range(self._first_action, self._first_action + int(action_space.n)))
+        self._observation_bytes = sum(store.n_bytes for store in self.timeline.stores.values())
         self.rng = np.random.default_rng(seed)
         """Assigns transitions to estimators."""
         self.reset()
 
     def reset(self) -> None:
-        super().reset()
-        self._n_samplers = self.n_streams if self.prioritized or self.partition else 0
-        self.timeline = Timeline(
-            self.observation_space,
-            self.buffer_size,
-            self.n_envs,
-            self.compress_frames,
-            self._mask_width,
-            extra_bytes=17 * self._n_samplers,
-        )
+        self.timeline.clear()
+        self.forget_priorities()
+
+    def forget_priorities(self) -> None:
         self.samplers: list[Sampler] = []
-        self.n_pending = 0
+        self.n_pending = self.timeline.size
         """The newest transitions enter the samplers together, at the next draw."""
 
     def resize(self, buffer_size: int) -> None:
         """Grow, or give an empty buffer any size. Nothing is lost, so a filled buffer never shrinks."""
-        n_rows = max(buffer_size // self.n_envs, 1)
-        if self.timeline.size and n_rows <= self.buffer_size:
-            return
-        slots, samplers = self.timeline.newest(self.timeline.size), self.samplers
-        self.timeline.resize(n_rows)
-        self.buffer_size = n_rows
-        self.follow_timeline()
-        if samplers:
-            self.build_samplers()
-        for sampler, old in zip(self.samplers, samplers, strict=True):
-            sampler.restore(old.errors[slots], old.state())
+        timeline, n_rows = self.timeline, max(buffer_size // self.n_envs, 1)
+        if not timeline.size:
+            timeline.capacity = n_rows * self.n_envs
+        elif n_rows > self.buffer_size:
+            cursor, size, old_column = timeline.cursor, timeline.size, timeline.actions
+            timeline.grow(n_rows * self.n_envs)
+            if self.samplers and timeline.actions is not old_column:
+                self.restore_samplers([(np.roll(old.errors[:size], -cursor), old.state()) for old in self.samplers])
+        self.buffer_size = timeline.capacity // self.n_envs
 
-    def build_samplers(self) -> None:
-        self.samplers = [
-            SAMPLERS[self.prioritized](self.timeline.capacity, self.alpha) for _ in range(self._n_samplers)
-        ]
+    def _build_samplers(self) -> None:
+        n_slots = len(self.timeline.actions)
+        self.samplers = [SAMPLERS[self.prioritized](n_slots, self.alpha) for _ in range(self._n_samplers)]
 
-    @property
-    def actions(self) -> np.ndarray:  # type: ignore[override]
-        return self.timeline.actions.reshape(-1, self.n_envs, 1)
-
-    @property
-    def rewards(self) -> np.ndarray:  # type: ignore[override]
-        return self.timeline.rewards.reshape(-1, self.n_envs)
+    def restore_samplers(self, saved: list[tuple[np.ndarray, dict[str, Any]]]) -> None:
+        self._build_samplers()
+        for sampler, (errors, state) in zip(self.samplers, saved, strict=True):
+            sampler.restore(errors, state)
 
     def add(
         self,
@@ -118,35 +121,29 @@ class TimelineReplayBuffer(ReplayBuffer):
         done: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        timeline, dones = self.timeline, np.asarray(done).ravel().tolist()
-        terminated = [
-            ended and not (self.handle_timeout_termination and info.get("TimeLimit.truncated", False))
-            for ended, info in zip(dones, infos, strict=True)
-        ]
-        masks = [info[NEXT_MASKS_KEY] for info in infos] if self._mask_width else None
-        start = timeline.cursor
-        timeline.append(
-            obs, next_obs, np.asarray(action).ravel().tolist(), np.asarray(reward).ravel().tolist(), dones, terminated
-        )
-        if masks is not None:
-            timeline.next_masks[start : start + self.n_envs] = masks
+        timeline, n_envs = self.timeline, self.n_envs
+        actions, rewards = np.asarray(action).ravel(), np.asarray(reward, np.float32).ravel()
+        terminated = dones = np.array(done, bool).ravel()
+        if not len(actions) == len(rewards) == len(dones) == n_envs:
+            raise ValueError(f"A step needs one action, reward and done for each of the {n_envs} environments.")
+        if not self._all_actions.issuperset(actions.tolist()):
+            raise ValueError(f"The actions {actions} are not all in {self.action_space}.")
+        if self.handle_timeout_termination and (ended := dones.nonzero()[0].tolist()):
+            terminated = dones.copy()
+            terminated[[env for env in ended if infos[env].get("TimeLimit.truncated")]] = False
+        masks = None
+        if timeline.mask_width:
+            masks = np.array([info[NEXT_MASKS_KEY] for info in infos], bool).reshape(n_envs, timeline.mask_width)
+        start, is_first = timeline.cursor, not timeline.size
+        timeline.append(obs, next_obs, actions, rewards, dones, terminated, masks)
         if self.partition:
-            self.assign_owners(start, is_first=timeline.size == self.n_envs)
-        self.n_pending += self.n_envs
-        self.follow_timeline()
+            self.assign_owners(start, is_first)
+        self.n_pending += n_envs
 
     def bytes_when_full(self, obs: Any, next_obs: Any) -> int:
         """The memory that the buffer will take, if its steps are like this one of all environments."""
-        if not self.timeline.is_dict:
-            obs, next_obs = {"": obs}, {"": next_obs}
-        frames = sum(
-            store.bytes_per_step(store.cut(obs[key][0]), store.cut(next_obs[key][0]))
-            for key, store in self.timeline.stores.items()
-        )
-        return self.timeline.capacity * (frames + 64)
-
-    def follow_timeline(self) -> None:
-        self.pos, self.full = self.timeline.cursor // self.n_envs, self.timeline.size == self.timeline.capacity
+        timeline = self.timeline
+        return round(timeline.capacity * timeline.bytes_per_transition(timeline.frame_bytes_of(obs, next_obs)))
 
     def assign_owners(self, start: int, is_first: bool) -> None:
         """A coin decides for a transition. Episodes take turns, so that neither estimator waits long for data."""
@@ -154,7 +151,7 @@ class TimelineReplayBuffer(ReplayBuffer):
         if self.partition == "transition":
             owners: np.ndarray = (self.rng.random(self.n_envs) * self.n_streams).astype(np.int64)
         else:
-            previous = start - self.n_envs + envs
+            previous = (start - self.n_envs) % timeline.capacity + envs
             owners = envs if is_first else timeline.owners[previous] + timeline.ends[previous]
         timeline.owners[start + envs] = owners % self.n_streams
 
@@ -164,7 +161,7 @@ class TimelineReplayBuffer(ReplayBuffer):
 
     def require_sampling(self, n_streams: int, prioritized: str | bool, partition: str | None, masks: bool) -> None:
         """Two estimators that were handed one agent's single stream, for instance, would learn as plain DQN."""
-        own = self.n_streams, self.prioritized, self.partition, self._mask_width > 0
+        own = self.n_streams, self.prioritized, self.partition, self.timeline.mask_width > 0
         if own != (n_streams, prioritized, partition, masks):
             raise ValueError(
                 "This replay buffer was built for other minibatches, priorities, partition or masks than the agent's. "
@@ -186,7 +183,7 @@ class TimelineReplayBuffer(ReplayBuffer):
 
     def _enter_pending(self) -> None:
         if not self.samplers:
-            self.build_samplers()
+            self._build_samplers()
         if self.n_pending:
             slots, self.n_pending = self.timeline.newest(self.n_pending), 0
             for stream, sampler in enumerate(self.samplers):
@@ -219,30 +216,37 @@ class TimelineReplayBuffer(ReplayBuffer):
         self, n_updates: int, batch_size: int, rng: np.random.Generator, beta: float, env: VecNormalize | None
     ) -> Iterator[tuple[Batch, np.ndarray]]:
         """One batch per update, with its slots. Where no update changes the next draw, many are gathered at once."""
-        rows = self.n_streams * batch_size
-        row_bytes = sum(store.frame_bytes * store.n_frames for store in self.timeline.stores.values())
-        together = 1 if self.prioritized else max(1, _BYTES_PER_GATHER // (rows * row_bytes))
+        timeline, shape = self.timeline, (-1, batch_size)
+        together = 1
+        if n_updates > 1 and not self.prioritized:
+            together = max(1, _BYTES_PER_GATHER // (self.n_streams * batch_size * self._observation_bytes))
         for start in range(0, n_updates, together):
             slots = self.draw(batch_size, rng, min(together, n_updates - start))
             obs, next_obs, actions, rewards, discounts, last = self._gather(slots.ravel(), env)
-            discounts = ~self.timeline.terminated[last] * np.float32(discounts)
-            arrays = [*obs.values(), *next_obs.values()] if self.timeline.is_dict else [obs, next_obs]
-            arrays += [column.reshape(-1, batch_size) for column in (actions - self._first_action, rewards, discounts)]
+            if self._first_action:
+                actions -= self._first_action
+            discounts = np.where(timeline.terminated.take(last), _ZERO, discounts)
+            arrays = [*obs.values(), *next_obs.values()] if timeline.is_dict else [obs, next_obs]
+            arrays += actions.reshape(shape), rewards.reshape(shape), discounts.reshape(shape)
             if self.prioritized:
                 arrays.append(self.importance_weights(slots[0], beta))
-            if self._mask_width:
-                arrays.append(self.timeline.next_masks[last])
+            if timeline.mask_width:
+                arrays.append(timeline.next_masks.take(last, 0))
             tensors = to_device(arrays, self.device)
-            parts = zip(*(tensor.chunk(len(slots)) for tensor in tensors), strict=True) if len(slots) > 1 else [tensors]
-            for update, own_tensors in enumerate(parts):
-                yield self._as_batch(iter(own_tensors)), slots[update]
+            if len(slots) == 1:
+                yield self._as_batch(tensors), slots[0]
+            else:
+                parts = zip(*(tensor.chunk(len(slots)) for tensor in tensors), strict=True)
+                yield from zip(map(self._as_batch, parts), slots, strict=True)
 
-    def _as_batch(self, tensors: Iterator[th.Tensor]) -> Batch:
-        def observations() -> Any:
-            return {key: next(tensors) for key in self.timeline.stores} if self.timeline.is_dict else next(tensors)
-
-        fields = observations(), observations(), next(tensors), next(tensors), next(tensors)
-        return Batch(*fields, next(tensors) if self.prioritized else None, next(tensors, None))
+    def _as_batch(self, tensors: Sequence[th.Tensor]) -> Batch:
+        fields: list[Any] = list(tensors)
+        if self.timeline.is_dict:
+            keys, n = self.timeline.stores, len(self.timeline.stores)
+            fields[: 2 * n] = dict(zip(keys, fields[:n], strict=True)), dict(zip(keys, fields[n : 2 * n], strict=True))
+        if not self.prioritized:
+            fields.insert(5, None)  # the weights
+        return Batch(*fields)
 
     def _gather(self, slots: np.ndarray, env: VecNormalize | None) -> tuple[Any, ...]:
         timeline = self.timeline
@@ -251,13 +255,18 @@ class TimelineReplayBuffer(ReplayBuffer):
         obs, next_obs = timeline.observations(slots, last)
         if env is not None:
             obs, next_obs = env.normalize_obs(obs), env.normalize_obs(next_obs)
-        return obs, next_obs, timeline.actions[slots], rewards, discounts, last
+        return obs, next_obs, timeline.actions.take(slots).astype(np.int64), rewards, discounts, last
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
         """A uniform sample in SB3's form, for inspection. Like SB3's, it draws from NumPy's global generator."""
         if not self.timeline.size:
             raise ValueError("The replay buffer has no transition to sample yet.")
         return self.transitions(np.random.randint(self.timeline.size, size=batch_size), env)
+
+    def _get_samples(self, batch_inds: np.ndarray, env: VecNormalize | None = None) -> ReplayBufferSamples:
+        """As in SB3: these rows, each from a random environment."""
+        envs = np.random.randint(self.n_envs, size=len(batch_inds))
+        return self.transitions(np.asarray(batch_inds) % self.buffer_size * self.n_envs + envs, env)
 
     def transitions(self, slots: np.ndarray, env: VecNormalize | None = None) -> Any:
         """The n-step transitions that start at these slots (`row * n_envs + env`), in SB3's form."""
@@ -266,16 +275,16 @@ class TimelineReplayBuffer(ReplayBuffer):
         def observations(arrays: Any, shape: Any) -> Any:
             if isinstance(arrays, dict):
                 return {key: observations(array, shape[key]) for key, array in arrays.items()}
-            return self.to_torch(arrays.reshape(-1, *shape))
+            return to_device([arrays.reshape(-1, *shape)], self.device)[0]
 
-        def column(values: Any, dtype: type = np.float32) -> th.Tensor:
-            return self.to_torch(np.broadcast_to(values, slots.shape).astype(dtype)[:, None])
+        def column(values: np.ndarray, dtype: type = np.float32) -> th.Tensor:
+            return to_device([np.full((len(slots), 1), values[:, None], dtype)], self.device)[0]
 
         return (DictReplayBufferSamples if self.timeline.is_dict else ReplayBufferSamples)(
             observations=observations(obs, self.obs_shape),
             actions=column(actions, np.int64),
             next_observations=observations(next_obs, self.obs_shape),
-            dones=column(self.timeline.terminated[last]),
+            dones=column(self.timeline.terminated.take(last)),
             rewards=column(rewards),
             discounts=column(discounts),
         )

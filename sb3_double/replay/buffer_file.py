@@ -1,5 +1,6 @@
 """Replay buffers in the stored format. Only the filled part is written, and a piece at a time."""
 
+import io
 import pickle
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +10,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_double.replay import TimelineReplayBuffer, timeline_file
 from sb3_double.replay.foreign import copy_transitions
-from sb3_double.saving.archive import File, Reader, Writer, opened, reading, writing
+from sb3_double.saving.archive import File, Reader, Writer, name_of, opened, reading, writing
 from sb3_double.saving.codec import all_withheld
 
 MEMBER = "replay_buffer"
@@ -36,9 +37,19 @@ def load(path: File, make: MakeBuffer, trusted: bool) -> ReplayBuffer:
 
 
 def _from_pickle(stream: Any, make: MakeBuffer, trusted: bool) -> ReplayBuffer:
+    name = name_of(stream)
     if not trusted:
-        raise ValueError("This is a pickle, as SB3 saves, and opening it runs code. Pass trusted=True if you trust it.")
-    source, buffer = pickle.load(stream), make(None)
+        raise ValueError(
+            f"{name} is a pickle, as SB3 saves, and opening it runs code. Pass trusted=True if you trust it."
+        )
+    try:
+        source, buffer = pickle.load(stream), make(None)
+    except (pickle.UnpicklingError, EOFError) as error:
+        raise ValueError(f"{name} is cut off or damaged: {error}") from error
+    if isinstance(source, TimelineReplayBuffer):
+        save(source, stored := io.BytesIO())
+        stored.seek(0)
+        return load(stored, make, trusted)
     _require_same_task(vars(source), buffer)
     if source.size() > buffer.buffer_size:
         buffer = make(source.size() * source.n_envs)

@@ -1,133 +1,201 @@
 """A ring of transitions in the order that they happened, and the n-step windows over it."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from sb3_double.replay.frames import FrameStore
 from sb3_double.replay.memory import require_memory
+from sb3_double.replay.storage import store_for
+
+_SLOTS_PER_COMPARISON = 8192
 
 
 class Timeline:
-    """Slot `row * n_envs + env` holds one transition. Nothing is allocated before the first `append`."""
+    """Slot `row * n_envs + env` holds one transition. Nothing is allocated before the first `append`.
+
+    After `grow`, the arrays can be longer than the ring.
+    """
 
     def __init__(
         self,
         observation_space: spaces.Space,
+        action_space: spaces.Discrete,
         n_rows: int,
         n_envs: int,
         compress: bool,
-        mask_width: int,
+        has_masks: bool,
         extra_bytes: int,
     ) -> None:
         self.is_dict = isinstance(observation_space, spaces.Dict)
-        parts = observation_space.spaces if isinstance(observation_space, spaces.Dict) else {"": observation_space}
-        self.stores = {key: FrameStore(space, n_envs, compress) for key, space in parts.items()}
-        self.n_envs, self.capacity, self.mask_width = n_envs, n_rows * n_envs, mask_width
-        self._other_bytes = 15 + mask_width + extra_bytes
-        self.cursor = self.size = 0
-        self.running = [False] * n_envs
+        self.spaces = (
+            observation_space.spaces if isinstance(observation_space, spaces.Dict) else {"": observation_space}
+        )
+        self.stores = {key: store_for(space, n_envs, compress) for key, space in self.spaces.items()}
+        self.n_envs, self.capacity, self._extra_bytes = n_envs, n_rows * n_envs, extra_bytes
+        self.mask_width = int(action_space.n) if has_masks else 0
+        self.actions = np.zeros(0, np.min_scalar_type(-abs(int(action_space.start)) - int(action_space.n)))
+        self.rewards = np.zeros(0, np.float32)
+        self.terminated = np.zeros(0, bool)
+        self.known_ends = np.zeros(0, bool)
+        """`ends`, but for the jumps to the newest `n_unchecked` transitions."""
+        self.next_masks = np.zeros((0, self.mask_width), bool)
+        self.owners = np.zeros(0, np.uint8)
+        """The estimator that a transition belongs to, in the two-buffer variant."""
+        self.frame_bytes = 0.0
+        """The memory that a transition's frames take."""
+        self.clear()
+
+    def clear(self) -> None:
+        self.cursor = self.size = self.n_unchecked = 0
+        self.truncate()
         self.allocate(0)
 
-    def allocate(self, capacity: int) -> None:
-        for store in self.stores.values():
-            store.allocate(capacity)
-        self.actions = np.zeros(capacity, np.int64)
-        self.rewards = np.zeros(capacity, np.float32)
-        self.terminated = np.zeros(capacity, bool)
-        self.ends = np.zeros(capacity, bool)
-        """Where a window must stop: the end of an episode, a cut, or an environment's newest step."""
-        self.next_masks = np.zeros((capacity, self.mask_width), bool)
-        self.owners = np.zeros(capacity, np.uint8)
-        """The estimator that a transition belongs to, in the two-buffer variant."""
+    def truncate(self) -> None:
+        """Make the newest steps the last of their episodes."""
+        self.stopped = np.ones(self.n_envs, bool)
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
-        return {
-            name: getattr(self, name) for name in ("actions", "rewards", "terminated", "ends", "next_masks", "owners")
-        }
+        names = "actions", "rewards", "terminated", "known_ends", "next_masks", "owners"
+        return {name: getattr(self, name) for name in names}
+
+    def allocate(self, n_slots: int) -> None:
+        """New arrays, in which the oldest transition has slot 0."""
+
+        def moved(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+            np.concatenate([old[self.cursor : self.size], old[: self.cursor]], out=new[: self.size])
+            return new
+
+        for name, old in self.columns.items():
+            setattr(self, name, moved(old, np.zeros((n_slots, *old.shape[1:]), old.dtype)))
+        for store in self.stores.values():
+            store.before = moved(store.before, store.blank(n_slots))
+            store.after = moved(store.after, store.blank(n_slots))
+
+    def reserve(self) -> None:
+        if len(self.actions) < self.capacity:
+            self.allocate(self.capacity)
+
+    def bytes_per_transition(self, frame_bytes: float) -> float:
+        arrays = [*self.columns.values()]
+        arrays += [rows for store in self.stores.values() for rows in (store.before, store.after)]
+        return sum(array.itemsize * math.prod(array.shape[1:]) for array in arrays) + self._extra_bytes + frame_bytes
+
+    def frame_bytes_of(self, obs: Any, next_obs: Any) -> int:
+        """What `frame_bytes` will be, if the steps are like this one."""
+        return sum(store.bytes_outside(before[0], after[0]) for store, before, after in self._encode(obs, next_obs))
+
+    def require_room(self, capacity: int) -> None:
+        require_memory((capacity - self.size) * self.bytes_per_transition(self.frame_bytes), capacity)
+
+    def _encode(self, obs: Any, next_obs: Any) -> list[Any]:
+        if self.is_dict:
+            return [(store, *store.encode(obs[key], next_obs[key])) for key, store in self.stores.items()]
+        return [(store := self.stores[""], *store.encode(obs, next_obs))]
 
     def append(
         self,
         obs: Any,
         next_obs: Any,
-        actions: list[int],
-        rewards: list[float],
-        dones: list[bool],
-        terminated: list[bool],
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        dones: np.ndarray,
+        terminated: np.ndarray,
+        next_masks: np.ndarray | None,
     ) -> None:
-        """Add one step of every environment."""
-        if not self.is_dict:
-            obs, next_obs = {"": obs}, {"": next_obs}
-        # Cut everything first, so that a malformed observation leaves nothing half written.
-        steps = [
-            [(store, store.cut(obs[key][env]), store.cut(next_obs[key][env])) for key, store in self.stores.items()]
-            for env in range(self.n_envs)
-        ]
-        if not len(self.actions):
-            self.require_room(sum(store.bytes_per_step(before, after) for store, before, after in steps[0]))
-            self.allocate(self.capacity)
-        for env, parts in enumerate(steps):
-            slot, follows = self.cursor + env, self.running[env]
-            for store, before, after in parts:
-                follows &= store.write(slot, env, before, after)
-            if follows:
-                self.ends[slot - self.n_envs] = False
-            self.ends[slot] = True
-            self.actions[slot], self.rewards[slot], self.terminated[slot] = actions[env], rewards[env], terminated[env]
-            self.running[env] = not dones[env]
-        self.size = max(self.size, self.cursor + self.n_envs)
-        self.cursor = (self.cursor + self.n_envs) % self.capacity
-
-    def resize(self, n_rows: int) -> None:
-        """The oldest transition moves to slot 0."""
-        slots, self.capacity = self.newest(self.size), n_rows * self.n_envs
+        """Add one step of every environment. `dones` is kept, and all else is copied."""
+        parts = self._encode(obs, next_obs)  # first, so that a malformed observation leaves nothing half written
+        start, stop = self.cursor, self.cursor + self.n_envs
         if self.size:
-            before = [*self.columns.values(), *(store.frames for store in self.stores.values())]
-            self.allocate(self.capacity)
-            after = [*self.columns.values(), *(store.frames for store in self.stores.values())]
-            for old, new in zip(before, after, strict=True):
-                new[: self.size] = old[slots]
-            self.cursor = self.size
+            previous = start or self.capacity
+            self.known_ends[previous - self.n_envs : previous] = self.stopped
+        else:
+            self.frame_bytes = self.frame_bytes_of(obs, next_obs)
+            self.require_room(self.capacity)
+            self.reserve()
+        row = slice(start, stop)
+        for store, before, after in parts:
+            store.before[row], store.after[row] = before, after
+        self.actions[row], self.rewards[row], self.terminated[row] = actions, rewards, terminated
+        self.known_ends[row], self.stopped = True, dones
+        if next_masks is not None:
+            self.next_masks[row] = next_masks
+        self.n_unchecked += self.n_envs
+        self.cursor = stop % self.capacity
+        if stop > self.size:
+            self.size = stop
 
-    def require_room(self, frame_bytes_per_step: float) -> None:
-        require_memory(self.capacity * (frame_bytes_per_step + self._other_bytes), self.capacity)
+    def grow(self, capacity: int) -> None:
+        is_wrapped = 0 < self.cursor < self.size
+        if is_wrapped or capacity > len(self.actions):
+            self.require_room(capacity)
+            self.allocate(max(capacity, 2 * self.size))  # with room to spare, so that growing often stays cheap
+        self.cursor, self.capacity = self.size, capacity
 
-    def truncate(self) -> None:
-        """Make the newest steps the last of their episodes."""
-        self.running = [False] * self.n_envs
+    def rewind(self, cursor: int, size: int) -> None:
+        """Forget the slots from `size` on, and write next at `cursor`."""
+        self.ends[np.arange(cursor - self.n_envs, cursor)] = True
+        self.cursor, self.size = cursor, size
+        self.truncate()
 
-    def resume(self, running: list[bool]) -> None:
-        """After loading: let these environments' episodes go on from their newest steps."""
-        self.running = running
-        for store in self.stores.values():
-            store.resume(self.newest(self.n_envs))
+    @property
+    def ends(self) -> np.ndarray:
+        """Where a window must stop: the end of an episode, a cut, a jump, or an environment's newest step.
+
+        A jump is a step that does not start where the one before ended. Looking for those only here keeps `append`
+        cheap.
+        """
+        capacity, left = self.capacity, min(self.n_unchecked, self.size - self.n_envs)
+        while left > 0:
+            later, earlier = (self.cursor - left) % capacity, (self.cursor - left - self.n_envs) % capacity
+            count = min(left, capacity - later, capacity - earlier, _SLOTS_PER_COMPARISON)
+            for store in self.stores.values():
+                ended_at, went_on_from = store.after[earlier : earlier + count], store.before[later : later + count]
+                if ended_at.tobytes() != went_on_from.tobytes():
+                    self.known_ends[earlier : earlier + count] |= store.differ(ended_at, went_on_from)
+            left -= count
+        self.n_unchecked = 0
+        return self.known_ends[:capacity]
 
     def newest(self, count: int) -> np.ndarray:
         """The slots of the last `count` transitions, oldest first."""
-        return np.arange(self.cursor - min(count, self.size), self.cursor) % self.capacity
+        start = self.cursor - min(count, self.size)
+        slots = np.arange(start, self.cursor)
+        if start < 0:
+            slots[:-start] += self.capacity
+        return slots
 
     def windows(
         self, slots: np.ndarray, n_steps: int, gamma: float, scale: Callable[[np.ndarray], np.ndarray] | None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For windows from `slots`: the discounted reward, the last slot, and γ to the power of the length."""
+        offsets, powers, discounts = _window_tables(n_steps, gamma, self.n_envs)
         if n_steps == 1:
-            rewards = self.rewards[slots]
-            return rewards if scale is None else scale(rewards), slots, gamma
-        steps = np.arange(n_steps)
-        spans = (slots[:, None] + steps * self.n_envs) % self.capacity
-        stops = self.ends[spans]
+            rewards = self.rewards.take(slots)
+            return rewards if scale is None else scale(rewards), slots, discounts
+        spans = slots[:, None] + offsets
+        spans %= self.capacity
+        stops, rewards = self.ends.take(spans), self.rewards.take(spans)
         stops[:, -1] = True
         last = stops.argmax(1)
-        rewards = self.rewards[spans] if scale is None else scale(self.rewards[spans])
-        rows = np.arange(len(slots))
-        sums = (rewards * gamma**steps).cumsum(1)[rows, last]
-        return sums.astype(np.float32), spans[rows, last], gamma ** (last + 1.0)
+        picks = last + np.arange(0, spans.size, n_steps)
+        sums = ((rewards if scale is None else scale(rewards)) * powers).cumsum(1).take(picks)
+        return sums.astype(np.float32), spans.take(picks), discounts.take(last)
 
     def observations(self, first_slots: np.ndarray, last_slots: np.ndarray) -> tuple[Any, Any]:
-        if not self.is_dict:
-            return self.stores[""].read(first_slots, last_slots)
-        pairs = {key: store.read(first_slots, last_slots) for key, store in self.stores.items()}
-        return {key: pair[0] for key, pair in pairs.items()}, {key: pair[1] for key, pair in pairs.items()}
+        """Copies of the observations before `first_slots` and after `last_slots`."""
+        obs, next_obs = {}, {}
+        for key, store in self.stores.items():
+            obs[key], next_obs[key] = store.read(first_slots, last_slots)
+        return (obs, next_obs) if self.is_dict else (obs[""], next_obs[""])
+
+
+@functools.lru_cache(maxsize=16)
+def _window_tables(n_steps: int, gamma: float, n_envs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each step of a window: its distance in slots, its reward's weight, and the discount if it is the last."""
+    steps = np.arange(n_steps)
+    return steps * n_envs, gamma**steps, (gamma ** (steps + 1.0)).astype(np.float32)

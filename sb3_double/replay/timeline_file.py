@@ -1,20 +1,29 @@
 """The part of a buffer file that is particular to `TimelineReplayBuffer`."""
 
-from collections.abc import Iterator
+import io
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
 from sb3_double.replay import TimelineReplayBuffer
-from sb3_double.replay.frames import FrameStore
+from sb3_double.replay.storage import ArrayStore, FrameStore
+from sb3_double.replay.timeline import Timeline
 from sb3_double.saving.archive import Reader, Writer
 
 # Frames are shared within a piece, so that saving never needs an index of all of them.
 _ROWS_PER_PIECE = 2048
+_CHUNK_BYTES = 1 << 18
 
 
-def _pieces(size: int, piece_size: int) -> Iterator[slice]:
-    return (slice(start, min(start + piece_size, size)) for start in range(0, size, piece_size))
+def _pieces(size: int, piece_size: int) -> list[slice]:
+    return [slice(start, min(start + piece_size, size)) for start in range(0, size, piece_size)]
+
+
+def _chunks(store: ArrayStore, size: int) -> list[memoryview]:
+    """The store's own memory, in parts that stay in the cache between the checksum and the copy."""
+    sides = [side[:size].ravel().view(np.uint8).data for side in (store.before, store.after)]
+    return [side[piece] for side in sides for piece in _pieces(len(side), _CHUNK_BYTES)]
 
 
 def _sampling(buffer: TimelineReplayBuffer) -> dict[str, Any]:
@@ -23,21 +32,25 @@ def _sampling(buffer: TimelineReplayBuffer) -> dict[str, Any]:
 
 def write(archive: Writer, buffer: TimelineReplayBuffer) -> dict[str, Any]:
     timeline, piece_size = buffer.timeline, _ROWS_PER_PIECE * buffer.n_envs
-    size = timeline.size
-    for part, store in enumerate(timeline.stores.values()):
-        for piece in _pieces(size, piece_size):
-            _write_frames(archive, f"frames/{part}/{piece.start}", store.frames[piece])
+    size, layouts = timeline.size, dict[str, Any].fromkeys(timeline.stores)
+    for part, (key, store) in enumerate(timeline.stores.items()):
+        if isinstance(store, FrameStore):
+            layouts[key] = {"n_frames": store.n_frames, "stacked_last": store.stacked_last, "lz4": store.compress}
+            for piece in _pieces(size, piece_size):
+                frames = np.hstack([store.before[piece], store.after[piece]])
+                _write_frames(archive, f"frames/{part}/{piece.start}", frames)
+        else:
+            with archive.open(f"observations/{part}") as member:
+                member.writelines(_chunks(store, size))
     return {
         "capacity": timeline.capacity,
         "size": size,
         "cursor": timeline.cursor,
-        "running": timeline.running,
+        "running": ~timeline.stopped,
+        "n_unchecked": timeline.n_unchecked,
         "columns": {name: column[:size] for name, column in timeline.columns.items()},
         "piece_size": piece_size,
-        "parts": {
-            key: {"n_frames": store.n_frames, "stacked_last": store.stacked_last, "lz4": store.compress}
-            for key, store in timeline.stores.items()
-        },
+        "parts": layouts,
         "sampling": _sampling(buffer),
         "samplers": [{"errors": sampler.errors[:size], "state": sampler.state()} for sampler in buffer.samplers],
         "n_pending": buffer.n_pending,
@@ -48,16 +61,21 @@ def write(archive: Writer, buffer: TimelineReplayBuffer) -> dict[str, Any]:
 def _write_frames(archive: Writer, name: str, frames: np.ndarray) -> None:
     """Two arrays, each slot's frame numbers and each frame's length, and then the frames' bytes."""
     numbers: dict[bytes, int] = {}
-    index = np.array([numbers.setdefault(frame, len(numbers)) for frame in frames.flat], np.uint32)
+    index = np.array([numbers.setdefault(frame, len(numbers)) for frame in frames.ravel().tolist()], np.uint32)
     with archive.open(name) as member:
         np.save(member, index.reshape(frames.shape))
-        np.save(member, np.array([len(frame) for frame in numbers], np.uint32))
-        member.writelines(numbers)
+        np.save(member, np.array(list(map(len, numbers)), np.uint32))
+        with io.BufferedWriter(member, _CHUNK_BYTES) as buffered:  # type: ignore[type-var]
+            buffered.writelines(numbers)
 
 
 def read(archive: Reader, data: dict[str, Any], buffer: TimelineReplayBuffer) -> None:
     timeline, size, columns = buffer.timeline, data["size"], dict(data["columns"])
     buffer.rng = data["generator"]
+    if archive.format == 1:
+        columns["known_ends"] = columns.pop("ends")
+    if {name: len(column) for name, column in columns.items()} != dict.fromkeys(timeline.columns, size):
+        raise BadZipFile(f"its columns do not hold {size} transitions")
     if not size:
         return
     if not timeline.mask_width:
@@ -65,43 +83,64 @@ def read(archive: Reader, data: dict[str, Any], buffer: TimelineReplayBuffer) ->
     elif not columns["next_masks"].size:
         raise ValueError("action_masking=True needs the masks of the stored transitions, and this buffer has none.")
 
-    # A ring of another length starts afresh from the oldest transition.
-    is_same_ring = timeline.capacity == data["capacity"]
-    slots = np.arange(size) if is_same_ring else (np.arange(size) - data["cursor"]) % size
-    stored_bytes = sum(info.file_size for info in archive.zip.infolist() if info.filename.startswith("frames/"))
-    timeline.require_room(stored_bytes / size if size > _ROWS_PER_PIECE else 0)
-    timeline.allocate(timeline.capacity)
-    timeline.size, timeline.cursor = size, data["cursor"] if is_same_ring else size % timeline.capacity
-    buffer.follow_timeline()
+    capacity = timeline.capacity
+    if size == data["capacity"]:  # it may have wrapped round, so it is read as it was and grows afterwards
+        buffer.resize(size)
+    if size > _ROWS_PER_PIECE:
+        timeline.frame_bytes = _frame_bytes(archive, timeline, list(data["parts"])) / size
+    timeline.require_room(capacity)
+    timeline.reserve()
     for name, column in columns.items():
-        timeline.columns[name][slots] = column
-    for part, (key, layout) in enumerate(data["parts"].items()):
-        store = timeline.stores[key]
-        for piece in _pieces(size, data["piece_size"]):
-            store.frames[slots[piece]] = _read_frames(archive, f"frames/{part}/{piece.start}", store, layout["lz4"])
-    timeline.resume(data["running"])
-    _restore_sampling(buffer, data, slots)
+        timeline.columns[name][:size] = column
+    for part, key in enumerate(data["parts"]):
+        _read_observations(archive, data, part, key, timeline)
+    timeline.size, timeline.cursor = size, data["cursor"] % timeline.capacity
+    timeline.stopped, timeline.n_unchecked = ~np.array(data["running"], bool), data.get("n_unchecked", 0)
+    _restore_sampling(buffer, data)
+    buffer.resize(capacity)
+
+
+def _frame_bytes(archive: Reader, timeline: Timeline, keys: list[str]) -> int:
+    parts = [part for part, key in enumerate(keys) if isinstance(timeline.stores[key], FrameStore)]
+    folders = tuple(f"frames/{part}/" for part in parts)
+    return sum(info.file_size for info in archive.zip.infolist() if info.filename.startswith(folders))
+
+
+def _read_observations(archive: Reader, data: dict[str, Any], part: int, key: str, timeline: Timeline) -> None:
+    store = timeline.stores[key]
+    if data["parts"][key] is None:
+        with archive.open(f"observations/{part}") as member:
+            for chunk in _chunks(store, data["size"]):
+                chunk[:] = member.read(len(chunk))
+        return
+    # Format 1 has frames where we now keep arrays.
+    frame_store = store if isinstance(store, FrameStore) else FrameStore(timeline.spaces[key], 1, compress=False)
+    for piece in _pieces(data["size"], data["piece_size"]):
+        frames = _read_frames(archive, f"frames/{part}/{piece.start}", frame_store, data["parts"][key]["lz4"])
+        for side, rows in zip((store.before, store.after), np.hsplit(frames, 2), strict=True):
+            side[piece] = rows if store is frame_store else frame_store.decode(rows)
 
 
 def _read_frames(archive: Reader, name: str, store: FrameStore, is_compressed: bool) -> np.ndarray:
-    with archive.zip.open(name) as member:
-        index, lengths = (np.lib.format.read_array(member, allow_pickle=False) for _ in range(2))
-        frames = [member.read(length) for length in lengths.tolist()]
+    with archive.open(name) as member:
+        index, lengths = archive.array(member), archive.array(member)
+        if lengths.sum() != archive.bytes_left(member):
+            raise ValueError("its frames have the wrong length")
+        buffered = io.BufferedReader(member, _CHUNK_BYTES)  # type: ignore[type-var]
+        frames = list(map(buffered.read, lengths.tolist()))
     if is_compressed != store.compress:
         frames = [store.decompress(frame) if is_compressed else store.pack(frame) for frame in frames]
     return np.fromiter(frames, object, len(frames))[index]
 
 
-def _restore_sampling(buffer: TimelineReplayBuffer, data: dict[str, Any], slots: np.ndarray) -> None:
-    stored, wanted = data["sampling"], _sampling(buffer)
-    if stored == wanted:
+def _restore_sampling(buffer: TimelineReplayBuffer, data: dict[str, Any]) -> None:
+    stored, timeline = data["sampling"], buffer.timeline
+    if stored == _sampling(buffer):
         buffer.n_pending = data["n_pending"]
         if data["samplers"]:
-            buffer.build_samplers()
-        for sampler, saved in zip(buffer.samplers, data["samplers"], strict=True):
-            sampler.restore(saved["errors"][slots.argsort()], saved["state"])
+            buffer.restore_samplers([(saved["errors"], saved["state"]) for saved in data["samplers"]])
         return
-    buffer.n_pending = len(slots)
+    buffer.forget_priorities()
     if buffer.partition and (stored["partition"], stored["n_streams"]) != (buffer.partition, buffer.n_streams):
-        for row, start in enumerate(buffer.timeline.newest(len(slots))[:: buffer.n_envs].tolist()):
+        for row, start in enumerate(timeline.newest(timeline.size)[:: buffer.n_envs].tolist()):
             buffer.assign_owners(start, is_first=row == 0)

@@ -4,12 +4,16 @@ import numpy as np
 import torch as th
 
 _ALIGNMENT = 16
+_CPU = th.device("cpu")
 
 
-def to_device(arrays: list[np.ndarray], device: th.device) -> list[th.Tensor]:
+def to_device(arrays: list[np.ndarray], device: th.device | str) -> list[th.Tensor]:
     """Images stay bytes on the way. The CPU needs no copy, and any other device gets one transfer."""
-    tensors = [th.from_numpy(array) for array in arrays]
-    return tensors if device.type == "cpu" else in_one_transfer(tensors, device)
+    tensors = list(map(th.from_numpy, arrays))
+    if device == _CPU or (device := th.device(device)).type == "cpu":
+        return tensors
+    # Apple's GPUs have no float64, and the networks compute in float32 anyway.
+    return in_one_transfer([tensor.float() if tensor.dtype == th.float64 else tensor for tensor in tensors], device)
 
 
 def in_one_transfer(tensors: list[th.Tensor], device: th.device) -> list[th.Tensor]:

@@ -5,6 +5,7 @@ import numpy as np
 # NumPy's cost is per call far more than per element, so few wide levels beat many binary ones.
 _FAN_OUT = 32
 _WIDEST_TOP = 1024
+_MANY = 256
 _JUST_BELOW_ONE = np.nextafter(1.0, 0.0)
 
 
@@ -35,6 +36,8 @@ class Tree:
         self.leaves[indices] = values
         for level, parents in zip(self._levels, self._flat[1:], strict=True):
             indices = indices // _FAN_OUT
+            if len(indices) > _MANY:  # new transitions lie side by side, so they share their parents
+                indices = indices[np.diff(indices, prepend=-1) != 0]
             parents[indices] = self._combine.reduce(level.take(indices, 0), 1)
 
     def fill(self, values: np.ndarray) -> None:
