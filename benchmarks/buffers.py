@@ -51,7 +51,7 @@ def buffers(space: spaces.Space, n_envs: int, n_steps: int, size: int) -> tuple[
 
 
 def adder(buffer: Any) -> Callable[[int], None]:
-    """Episodes last 50 steps on average."""
+    """Steps follow on from each other, but for every fiftieth, and 2% of them end an episode."""
     rng, n_envs = np.random.default_rng(0), buffer.n_envs
 
     def observe(space: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Kills a process at random moments while it saves, and opens what it leaves. Needs `fork`.
+"""Kills a process at random moments while it saves, and opens what it leaves.
 
 python benchmarks/kills.py [--kills 100]
 """
@@ -6,6 +6,7 @@ python benchmarks/kills.py [--kills 100]
 import argparse
 import multiprocessing
 import random
+import sys
 import tempfile
 import time
 from multiprocessing.synchronize import Event
@@ -18,7 +19,8 @@ from sb3_double import Rainbow
 METHODS = {"save": "model.zip", "save_replay_buffer": "buffer.pkl", "save_checkpoint": "checkpoint.zip"}
 
 
-def save_for_ever(model: Rainbow, method: str, path: Path, started: Event) -> None:
+def save_for_ever(method: str, path: Path, started: Event) -> None:
+    model = Rainbow.load_checkpoint(path.with_name(METHODS["save_checkpoint"]), "CartPole-v1", "cpu")
     started.set()
     while True:
         getattr(model, method)(path)
@@ -44,7 +46,7 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=100)
     kills = parser.parse_args().kills
     th.set_num_threads(1)
-    rng, context = random.Random(0), multiprocessing.get_context("fork")
+    rng, context = random.Random(0), multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     model = Rainbow("MlpPolicy", "CartPole-v1", learning_starts=5_000, seed=0, device="cpu").learn(5_100)
     unreadable = interrupted = 0
     with tempfile.TemporaryDirectory() as name:
@@ -53,11 +55,10 @@ def main() -> None:
             getattr(model, method)(folder / file)
         for kill in range(kills):
             method, file = list(METHODS.items())[kill % len(METHODS)]
-            process = context.Process(
-                target=save_for_ever, args=(model, method, folder / file, started := context.Event())
-            )
+            process = context.Process(target=save_for_ever, args=(method, folder / file, started := context.Event()))
             process.start()
-            started.wait()
+            if not started.wait(timeout=120):
+                raise SystemExit("The saving process did not start.")
             time.sleep(rng.uniform(0.01, 0.2))
             process.kill()
             process.join()

@@ -125,7 +125,9 @@ class TimelineReplayBuffer(StockAttributes):
         actions, rewards = np.asarray(action).ravel(), np.asarray(reward, np.float32).ravel()
         terminated = dones = np.array(done, bool).ravel()
         if not len(actions) == len(rewards) == len(dones) == n_envs:
-            raise ValueError(f"A step needs one action, reward and done for each of the {n_envs} environments.")
+            if len(actions) != n_envs or {len(rewards), len(dones)} - {1, n_envs}:
+                raise ValueError(f"A step needs one action, reward and done for each of the {n_envs} environments.")
+            terminated = dones = np.resize(dones, n_envs)  # as in SB3, a single value holds for all
         if not self._all_actions.issuperset(actions.tolist()):
             raise ValueError(f"The actions {actions} are not all in {self.action_space}.")
         if self.handle_timeout_termination and (ended := dones.nonzero()[0].tolist()):

@@ -63,6 +63,7 @@ class FrameStore(ArrayStore):
         if n_bytes < self.n_frames * _SMALLEST_FRAME or self.n_frames == 1:
             self.n_frames, self.stacked_last = 1, False
         self.frame_bytes, self.compress = n_bytes // self.n_frames, compress
+        self._as_bytes = np.dtype(f"V{self.frame_bytes}")
         self._zeros = bytes(self.frame_bytes)  # pads the stack at the start of every episode
         self._packed_zeros = self.pack(self._zeros)
         self._recent: dict[bytes, bytes] = {}
@@ -81,13 +82,13 @@ class FrameStore(ArrayStore):
         frames = []
         for stacks in super().encode(obs, next_obs):
             stacks = np.moveaxis(stacks, -1, 1) if self.stacked_last else stacks
-            frames += stacks.ravel().view(f"V{self.frame_bytes}").tolist()
-        stored = {self._zeros: self._packed_zeros}
+            frames += stacks.ravel().view(self._as_bytes).tolist()
+        recent, stored = self._recent, {self._zeros: self._packed_zeros}
         for frame in frames:
             if frame not in stored:
-                stored[frame] = self._recent.get(frame) or self.pack(frame)
+                stored[frame] = recent.get(frame) or self.pack(frame)
         self._recent = stored
-        rows = np.array([stored[frame] for frame in frames], object).reshape(2, -1, self.n_frames)
+        rows = np.fromiter(map(stored.get, frames), object, len(frames)).reshape(2, -1, self.n_frames)
         return rows[0], rows[1]
 
     def read(self, first_slots: np.ndarray, last_slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,8 @@
 """The part of a buffer file that is particular to `TimelineReplayBuffer`."""
 
 import io
-from typing import Any
+import math
+from typing import IO, Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -13,17 +14,12 @@ from sb3_double.saving.archive import Reader, Writer
 
 # Frames are shared within a piece, so that saving never needs an index of all of them.
 _ROWS_PER_PIECE = 2048
+_WORDS_PER_PIECE = 32768
 _CHUNK_BYTES = 1 << 18
 
 
 def _pieces(size: int, piece_size: int) -> list[slice]:
     return [slice(start, min(start + piece_size, size)) for start in range(0, size, piece_size)]
-
-
-def _chunks(store: ArrayStore, size: int) -> list[memoryview]:
-    """The store's own memory, in parts that stay in the cache between the checksum and the copy."""
-    sides = [side[:size].ravel().view(np.uint8).data for side in (store.before, store.after)]
-    return [side[piece] for side in sides for piece in _pieces(len(side), _CHUNK_BYTES)]
 
 
 def _sampling(buffer: TimelineReplayBuffer) -> dict[str, Any]:
@@ -41,7 +37,7 @@ def write(archive: Writer, buffer: TimelineReplayBuffer) -> dict[str, Any]:
                 _write_frames(archive, f"frames/{part}/{piece.start}", frames)
         else:
             with archive.open(f"observations/{part}") as member:
-                member.writelines(_chunks(store, size))
+                _write_arrays(member, *_words(store, size, buffer.n_envs))
     return {
         "capacity": timeline.capacity,
         "size": size,
@@ -56,6 +52,33 @@ def write(archive: Writer, buffer: TimelineReplayBuffer) -> dict[str, Any]:
         "n_pending": buffer.n_pending,
         "generator": buffer.rng,
     }
+
+
+def _words(store: ArrayStore, size: int, n_envs: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The store's own memory as integers: the first step's observations, all later ones, and the next observations."""
+    word = f"u{math.gcd(store.n_bytes, 8)}"
+    first, later, after = store.before[: min(size, n_envs)], store.before[n_envs:size], store.after[:size]
+    return first.ravel().view(word), later.ravel().view(word), after.ravel().view(word)
+
+
+def _write_arrays(member: IO[bytes], first: np.ndarray, later: np.ndarray, after: np.ndarray) -> None:
+    """A step mostly starts where the one before ended, so of `later` only the differences from `after` are written."""
+    member.write(first.tobytes())
+    for piece in _pieces(len(after), _WORDS_PER_PIECE):
+        differs = later[piece] != after[piece][: len(later[piece])]
+        member.writelines([after[piece].data, np.packbits(differs).data, later[piece][differs].data])
+
+
+def _read_arrays(member: IO[bytes], first: np.ndarray, later: np.ndarray, after: np.ndarray) -> None:
+    def take(count: int, dtype: Any = after.dtype) -> np.ndarray:
+        return np.frombuffer(member.read(count * np.dtype(dtype).itemsize), dtype, count)
+
+    first[:] = take(len(first))
+    for piece in _pieces(len(after), _WORDS_PER_PIECE):
+        after[piece], count = take(len(after[piece])), len(later[piece])
+        differs = np.unpackbits(take(math.ceil(count / 8), np.uint8), count=count).view(bool)
+        later[piece] = after[piece][:count]
+        later[piece][differs] = take(int(np.count_nonzero(differs)))
 
 
 def _write_frames(archive: Writer, name: str, frames: np.ndarray) -> None:
@@ -110,8 +133,7 @@ def _read_observations(archive: Reader, data: dict[str, Any], part: int, key: st
     store = timeline.stores[key]
     if data["parts"][key] is None:
         with archive.open(f"observations/{part}") as member:
-            for chunk in _chunks(store, data["size"]):
-                chunk[:] = member.read(len(chunk))
+            _read_arrays(member, *_words(store, data["size"], timeline.n_envs))
         return
     # Format 1 has frames where we now keep arrays.
     frame_store = store if isinstance(store, FrameStore) else FrameStore(timeline.spaces[key], 1, compress=False)

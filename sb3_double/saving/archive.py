@@ -7,7 +7,6 @@ import math
 import os
 import pickle
 import zipfile
-import zlib
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -23,6 +22,12 @@ from sb3_double.saving.codec import decode, encode
 FORMAT = 2
 _HEADER = "sb3_double.json"
 _DIRECTORY_ENTRY = b"PK\x01\x02"
+_MODEL_MEMBERS = ["data", "policy.pth", "policy.optimizer.pth", "pytorch_variables.pth"]
+_MEMBERS_IN_FORMAT_1 = {  # its header has no list
+    "model": _MODEL_MEMBERS,
+    "checkpoint": [*_MODEL_MEMBERS, "replay_buffer"],
+    "replay buffer": ["replay_buffer"],
+}
 
 File = str | os.PathLike[str] | io.BufferedIOBase
 
@@ -62,7 +67,7 @@ class Reader:
             header = json.loads(archive.read(_HEADER))
             self.format: int = int(header["format"])
             self.kind: str = header["kind"]
-            listed = set(header.get("members", ["replay_buffer"] if self.kind == "checkpoint" else []))
+            listed = set(header.get("members") or _MEMBERS_IN_FORMAT_1.get(self.kind, ["data", "weights.pth"]))
         if self.format > FORMAT:
             raise ValueError(
                 f"{name} has the newer format {self.format}; this sb3_double reads up to {FORMAT}. Upgrade it."
@@ -180,5 +185,5 @@ def reading(file: File, suffix: str, kinds: tuple[str, ...], trusted: bool = Fal
                 if reader.kind not in kinds:
                     raise ValueError(f"{name} holds a {reader.kind}, not a {kinds[0]}.")
                 yield reader
-        except (zipfile.BadZipFile, zlib.error) as error:
+        except zipfile.BadZipFile as error:
             raise ValueError(f"{name} is cut off, damaged or no zip file: {error}") from error
