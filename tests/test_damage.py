@@ -115,7 +115,7 @@ def rezip(path, change):
 def test_a_checkpoint_may_be_zipped_again_but_not_lose_a_member(model, tmp_path, kind):
     (write, read), path = FILES[kind], tmp_path / "precious.zip"
     frames = "frames/0/0" if kind.endswith("1") else f"frames/{list(BOTH_STORAGES).index('picture')}/0"
-    for name in ("replay_buffer", "data", "arrays/1.npy", frames, "policy.optimizer.pth"):
+    for name in ("replay_buffer", "data", "arrays/1.npy", frames, "policy.pth"):
         write(model, path)
         expected = read(model, path)
         rezip(path, dict)

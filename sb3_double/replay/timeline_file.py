@@ -88,7 +88,7 @@ def _write_frames(archive: Writer, name: str, frames: np.ndarray) -> None:
     with archive.open(name) as member:
         np.save(member, index.reshape(frames.shape))
         np.save(member, np.array(list(map(len, numbers)), np.uint32))
-        with io.BufferedWriter(member, _CHUNK_BYTES) as buffered:  # type: ignore[type-var]
+        with io.BufferedWriter(member, _CHUNK_BYTES) as buffered:
             buffered.writelines(numbers)
 
 

@@ -10,10 +10,11 @@ _CPU = th.device("cpu")
 def to_device(arrays: list[np.ndarray], device: th.device | str) -> list[th.Tensor]:
     """Images stay bytes on the way. The CPU needs no copy, and any other device gets one transfer."""
     tensors = list(map(th.from_numpy, arrays))
-    if device == _CPU or (device := th.device(device)).type == "cpu":
+    if device == _CPU or th.device(device).type == "cpu":  # asking for the type is slower
         return tensors
     # Apple's GPUs have no float64, and the networks compute in float32 anyway.
-    return in_one_transfer([tensor.float() if tensor.dtype == th.float64 else tensor for tensor in tensors], device)
+    tensors = [tensor.float() if tensor.dtype == th.float64 else tensor for tensor in tensors]
+    return in_one_transfer(tensors, th.device(device))
 
 
 def in_one_transfer(tensors: list[th.Tensor], device: th.device) -> list[th.Tensor]:

@@ -22,7 +22,7 @@ from sb3_double.saving.codec import decode, encode
 FORMAT = 2
 _HEADER = "sb3_double.json"
 _DIRECTORY_ENTRY = b"PK\x01\x02"
-_MODEL_MEMBERS = ["data", "policy.pth", "policy.optimizer.pth", "pytorch_variables.pth"]
+_MODEL_MEMBERS = ["data", "policy.pth", "pytorch_variables.pth"]
 _MEMBERS_IN_FORMAT_1 = {  # its header has no list
     "model": _MODEL_MEMBERS,
     "checkpoint": [*_MODEL_MEMBERS, "replay_buffer"],
