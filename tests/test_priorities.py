@@ -118,7 +118,9 @@ def test_each_stream_has_its_own_priorities_and_a_shared_one_takes_the_larger():
 
 @pytest.mark.parametrize("agent", [DoubleDQN, DNDDQL, ClippedDoubleDQN])
 def test_a_priority_is_the_size_of_the_td_error(agent):
-    model = agent("MlpPolicy", Noise(), prioritized=True, gamma=0, learning_rate=0, **QUICK).learn(60)
+    model = agent("MlpPolicy", Noise(), prioritized=True, gamma=0, learning_rate=0, standardize=False, **QUICK).learn(
+        60
+    )
     model.train(1, 5_000)
     sample = model.replay_buffer.transitions(np.arange(60))
     values = model.q_values(sample.observations.numpy())[:, np.arange(60), sample.actions.flatten()]
