@@ -75,7 +75,7 @@ Keywords = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value i
 class _StockArguments(TypedDict):
     """The arguments of SB3's `DQN`, which SB3 describes."""
 
-    learning_rate: Annotated[Annotated[Finite, Field(ge=0)] | Callable[[float], float], Option(2e-3)]
+    learning_rate: Annotated[Annotated[Finite, Field(ge=0)] | Callable[[float], float], Option(1e-3)]
     buffer_size: Annotated[Count, Option(10_000, change="on load")]
     learning_starts: Annotated[Whole, Field(ge=0), Option(1_000)]
     batch_size: Annotated[Count, Option(64)]

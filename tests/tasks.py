@@ -9,6 +9,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 QUICK = {"learning_starts": 20, "batch_size": 8, "buffer_size": 200, "target_update_interval": 30, "seed": 0}
+TEXTBOOK = {"standardize": False, "layer_norm": False}
 SMALL_NETWORK = {"net_arch": [8, 8]}
 
 VECTOR = spaces.Box(-1, 1, (3,), np.float32)

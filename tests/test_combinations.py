@@ -2,6 +2,9 @@
 
 import itertools
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
@@ -36,6 +39,8 @@ CHOICES = {
     "compress_frames": [False, True],
     "precision": ["float32", "bfloat16"],
     "eager": [False, True],
+    "standardize": [False, True],
+    "layer_norm": [False, True],
     "optimizer": ["adam", "rmsprop"],
 }
 
@@ -53,9 +58,8 @@ def covering_cases():
         yield {name: CHOICES[name][index] for name, index in best}
 
 
-@pytest.mark.filterwarnings("ignore:precision")
-@pytest.mark.parametrize("case", list(covering_cases()))
-def test_pairwise(case, tmp_path):
+def build(case, **changes):
+    """The case's model, and what makes its environment."""
     options = dict(case)
     agent, space, n_envs = AGENTS[options.pop("agent")], SPACES[options.pop("space")], options.pop("n_envs")
     normalize = options.pop("normalize")
@@ -68,7 +72,14 @@ def test_pairwise(case, tmp_path):
         return VecNormalize(env, norm_obs=space == VECTOR) if normalize else env
 
     settings = QUICK | {"buffer_size": 75, "train_freq": 4, "policy_kwargs": SMALL_NETWORK | narrow}
-    model = agent(policy_for(space), make_env(), **settings, **options).learn(96)
+    return agent(policy_for(space), make_env(), **settings | options | changes), make_env
+
+
+@pytest.mark.filterwarnings("ignore:precision")
+@pytest.mark.parametrize("case", list(covering_cases()))
+def test_pairwise(case, tmp_path):
+    model, make_env = build(case)
+    agent = type(model.learn(96))
     model.save_checkpoint(tmp_path / "run")
     loaded = agent.load_checkpoint(tmp_path / "run", make_env())
     n_updates = model._n_updates
@@ -77,3 +88,7 @@ def test_pairwise(case, tmp_path):
         each.train(4, 8)
     assert_same_weights(model, loaded)
     assert loaded.learn(24, reset_num_timesteps=False)._n_updates > n_updates + 4
+
+
+def test_every_option_on_a_second_device(tmp_path):
+    subprocess.run([sys.executable, Path(__file__).with_name("on_second_device.py"), tmp_path], check=True)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium.wrappers import TransformReward
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -35,13 +36,14 @@ TOLERANCE = 0.09
     ],
     ids=lambda value: getattr(value, "__name__", str(value)),
 )
+@pytest.mark.parametrize("scale", [1e-4, 1e4])
 @pytest.mark.filterwarnings("ignore:precision")
-def test_reaches_the_exact_values(agent, options):
+def test_reaches_the_exact_values(agent, options, scale):
     # Uncorrected n-step returns are right only where the actions do not change the return.
     env = Chain(actions_matter=(agent.preset | options).get("n_steps", 1) == 1, masked="action_masking" in options)
     model = agent(
         "MlpPolicy",
-        env,
+        TransformReward(env, lambda reward: scale * reward),
         gamma=Chain.GAMMA,
         learning_rate=StepSchedule(0.02, 0, STEPS),
         buffer_size=STEPS,
@@ -54,16 +56,16 @@ def test_reaches_the_exact_values(agent, options):
         seed=0,
         **options,
     ).learn(STEPS)
-    errors = np.abs(model.q_values(np.arange(3)) - env.optimal_values())
+    errors = np.abs(model.q_values(np.arange(3)) / scale - env.optimal_values())
     assert errors[:, env.legal].max() < TOLERANCE
 
 
 def test_her_solves_bit_flipping_where_plain_replay_fails():
     def success_rate(**options):
-        env = Monitor(BitFlippingEnv(n_bits=11, max_steps=11))
+        env = Monitor(BitFlippingEnv(n_bits=14, max_steps=14))
         model = DNDDQL("MultiInputPolicy", env, gamma=0.9, seed=0, **options).learn(12_000)
         _, lengths = evaluate_policy(model, env, 40, return_episode_rewards=True)
-        return np.mean(np.array(lengths) < 11)
+        return np.mean(np.array(lengths) < 14)
 
     assert success_rate(replay_buffer_class=HerReplayBuffer) > 0.8
     assert success_rate() < 0.3

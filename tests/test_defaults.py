@@ -9,7 +9,7 @@ from tasks import GRID, IMAGE, QUICK, VECTOR, Counter, Noise, StopAt, Watch, pol
 
 from sb3_double import DHDDQL, DoubleDQN
 
-FOLLOWING = "learning_starts", "buffer_size", "target_update_interval", "exploration_steps", "learning_rate_steps"
+FOLLOWING = "learning_starts", "buffer_size", "target_update_interval", "learning_rate_steps"
 
 
 def rates(model, *args, **kwargs):
@@ -37,7 +37,7 @@ def test_a_larger_budget_raises_every_value_but_those_given():
     )
     assert np.less(chosen(small), chosen(large)).all()
     assert large.replay_buffer.buffer_size == large.buffer_size
-    assert chosen(fixed) == [77] * 5
+    assert chosen(fixed) == [77] * 4
 
 
 def test_a_given_rate_stays_constant():

@@ -369,7 +369,9 @@ def test_channels_last_images_hold_the_same_values():
 
 @pytest.mark.parametrize(("normalize_images", "scale"), [(True, 255), (False, 1)])
 def test_images_are_scaled_only_if_asked(normalize_images, scale):
-    network = DoubleDQN("CnnPolicy", Noise(IMAGE), policy_kwargs={"normalize_images": normalize_images}).q_net
+    network = DoubleDQN(
+        "CnnPolicy", Noise(IMAGE), standardize=False, policy_kwargs={"normalize_images": normalize_images}
+    ).q_net
     images = th.randint(256, (2, *network.observation_space.shape), dtype=th.uint8, device=network.device)
     th.testing.assert_close(network.preprocess(images), images / scale)
 

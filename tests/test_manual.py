@@ -47,3 +47,9 @@ def test_a_pages_python(path, trained):
     for block in PYTHON_BLOCK.findall(path.read_text("utf-8")):
         exec(block, namespace)
     assert any(model._n_updates for model in trained)
+
+
+def test_the_table_of_options_is_up_to_date():
+    page = (ROOT / "docs" / "agents.md").read_text("utf-8")
+    with_table = runpy.run_path(str(ROOT / "docs" / "options_table.py"))["with_table"]
+    assert with_table(page) == page, "Run python docs/options_table.py"

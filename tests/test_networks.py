@@ -4,7 +4,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_vec_env
-from tasks import GRID, IMAGE, QUICK, VECTOR, BatchNormExtractor, Noise, Watch, policy_for, scramble
+from tasks import GRID, IMAGE, QUICK, TEXTBOOK, VECTOR, BatchNormExtractor, Noise, Watch, policy_for, scramble
 from torch import nn
 
 from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN, GridExtractor, Rainbow
@@ -88,7 +88,7 @@ def test_each_slice_starts_like_a_linear_layer():
 @pytest.mark.parametrize("n_atoms", [None, 5])
 @pytest.mark.parametrize("dueling", ["mean", "max"])
 def test_dueling_joins_two_streams(dueling, n_atoms):
-    model = DNDDQL("MlpPolicy", Noise(), dueling=dueling, n_atoms=n_atoms, policy_kwargs={"net_arch": [4]})
+    model = DNDDQL("MlpPolicy", Noise(), dueling=dueling, n_atoms=n_atoms, policy_kwargs={"net_arch": [4]}, **TEXTBOOK)
     scramble(model)
     head, obs = model.q_net.head, some_observations(model)
     for k in range(2):
@@ -154,7 +154,7 @@ def test_a_users_extractor_trains_in_training_mode_and_its_buffers_reach_the_tar
 
 @pytest.mark.parametrize("n_envs", [1, 3])
 def test_the_target_is_copied_on_time_whatever_the_update_period(n_envs):
-    settings = {"target_update_interval": 10, "train_freq": 1, "learning_starts": 0}
+    settings = {"target_update_interval": 10, "train_freq": 1, "learning_starts": 0} | TEXTBOOK
     model = DoubleDQN("MlpPolicy", make_vec_env(Noise, n_envs), **QUICK | settings)
     watch = Watch(lambda model: (model.num_timesteps, model.q_net_target.head.output.bias.sum().item()))
     model.learn(66, watch)

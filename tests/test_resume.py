@@ -181,6 +181,14 @@ def test_a_plain_load_never_drops_the_stored_normalisation(tmp_path):
         np.testing.assert_array_equal(env.obs_rms.var, trained.obs_rms.var)
 
 
+def test_an_unwritable_checkpoint_fails_before_the_first_step(tmp_path):
+    (tmp_path / "file").touch()
+    model = DoubleDQN("MlpPolicy", Noise(), **QUICK)
+    with pytest.raises(OSError, match="Cannot save"):
+        model.learn(100, ResumeCallback(tmp_path / "file" / "run"))
+    assert model.num_timesteps == 0
+
+
 def test_an_error_before_the_first_checkpoint_leaves_one(tmp_path):
     model = DoubleDQN("MlpPolicy", Counter(fault={"step": 95, "reward": np.nan}), **QUICK)
     with pytest.raises(ValueError, match="non-finite"):

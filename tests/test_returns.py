@@ -61,12 +61,20 @@ def test_a_two_peaked_return_is_recovered(options):
 
 def test_the_default_loss_learns_the_mean_and_huber_does_not():
     np.testing.assert_allclose(on_two_arms().q_values(np.array(0))[0, 0], [2, 1], atol=0.25)
-    np.testing.assert_allclose(on_two_arms(loss="huber", standardize=False).q_values(np.array(0))[0, 0], [0.25, 1], atol=0.1)
+    np.testing.assert_allclose(
+        on_two_arms(loss="huber", standardize=False).q_values(np.array(0))[0, 0], [0.25, 1], atol=0.1
+    )
 
 
 def constant_rewards(reward, **settings):
     env = TransformReward(Counter(length=4), reward)
-    settings = {"gamma": 0.9, "buffer_size": 400, "policy_kwargs": {"net_arch": [16]}, "seed": 0} | settings
+    settings = {
+        "gamma": 0.9,
+        "learning_rate": 5e-3,
+        "buffer_size": 400,
+        "policy_kwargs": {"net_arch": [32]},
+        "seed": 0,
+    } | settings
     return C51("MlpPolicy", env, **settings)
 
 
@@ -74,12 +82,12 @@ def constant_rewards(reward, **settings):
 def test_the_range_closes_round_the_values_beyond_a_time_limit(reward):
     model = constant_rewards(lambda _: reward).learn(8_000)
     low, high = model.return_range
-    assert low < 10 * reward < high < low + 10 * abs(reward)
+    assert low < 10 * reward < high < low + 20 * abs(reward)
     assert model.q_values(np.float32([1])).max() == pytest.approx(10 * reward, rel=0.03)
 
 
 def test_the_range_shrinks_with_the_values():
-    model = constant_rewards(lambda _: 1.0, gamma=0.98, learning_rate=2e-3).learn(8_000)
+    model = constant_rewards(lambda _: 1.0, gamma=0.98).learn(8_000)
     wide = model.return_range
     model.gamma = 0.5
     low, high = model.learn(8_000, reset_num_timesteps=False).return_range
@@ -87,15 +95,18 @@ def test_the_range_shrinks_with_the_values():
 
 
 @pytest.mark.parametrize("options", [{}, {"dueling": True, "noisy": True, "shared_bias": True, "n_estimators": 2}])
-@pytest.mark.parametrize("bounds", [(-14, 12), (-10, 30), (-6, 7)])
-def test_moving_the_atoms_keeps_the_distributions(options, bounds):
-    model, obs = C51("MlpPolicy", Noise(), gamma=0.7, v_min=-10, v_max=10, seed=0, **options).learn(2_000), np.ones(3)
-    before = model.return_distribution(obs)
-    move_atoms([model.q_net], *bounds)
-    after = model.return_distribution(obs)
-    assert model.return_range == bounds
-    for power in (1, 2):
-        np.testing.assert_allclose(*((x**power * p).sum(-1) for x, p in (before, after)), atol=0.1, rtol=0.1)
+@pytest.mark.parametrize(("middle", "width", "tolerance"), [(3, 20, 0.02), (0.3, 9, 0.02), (-4, 31, 0.1)])
+def test_moving_the_atoms_keeps_the_distributions(options, middle, width, tolerance):
+    """Only a coarser spacing has to lose something."""
+    model = C51("MlpPolicy", Noise(), 0.01, gamma=0.7, v_min=-10, v_max=10, seed=0, **options).learn(2_000)
+    before = model.return_distribution(np.ones(3))
+    move_atoms([model.q_net], middle, width)
+    after, (low, high) = model.return_distribution(np.ones(3)), model.return_range
+    assert (low + high) / 2 == pytest.approx(middle, abs=0.21)
+    assert width <= high - low + 1e-4 < 2 * width
+    means = [(x * p).sum(-1) for x, p in (before, after)]
+    np.testing.assert_allclose(*means, atol=tolerance)
+    np.testing.assert_allclose(*((x**2 * p).sum(-1) ** 0.5 for x, p in (before, after)), atol=0.1)
 
 
 def test_a_chosen_range_that_is_too_narrow_gets_one_warning():

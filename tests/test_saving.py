@@ -299,7 +299,7 @@ def test_settings_passed_to_load_reach_the_buffer(path):
     "changes", [{"prioritized": "rank"}, {"partition": "episode"}, {"compress_frames": True}, {"optimizer": "sgd"}]
 )
 def test_a_run_can_go_on_with_other_options(path, changes):
-    model = DNDDQL("CnnPolicy", Noise(IMAGE), **QUICK | {"buffer_size": 50}).learn(60)
+    model = DNDDQL("CnnPolicy", Noise(IMAGE), **QUICK | {"buffer_size": 50, "train_freq": 8}).learn(60)
     model.save_checkpoint(path)
     loaded = DNDDQL.load_checkpoint(path, Noise(IMAGE), **changes)
     th.testing.assert_close(stored(loaded), stored(model))

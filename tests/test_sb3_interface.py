@@ -93,7 +93,7 @@ def test_every_kind_of_observation(space, tmp_path):
 
 
 def test_each_environment_has_its_own_coin():
-    model = DoubleDQN("MlpPolicy", make_vec_env(Counter, 8), learning_rate=0, learning_starts=0, seed=0)
+    model = DoubleDQN("MlpPolicy", make_vec_env(Counter, 8), 0, learning_starts=0, standardize=False, seed=0)
     model.exploration_schedule = lambda _: 0.1
     actions = model.learn(8_000).replay_buffer.actions[1:1000, :, 0]
     greedy, _ = model.predict(np.arange(1, 1000, dtype=np.float32)[:, None], deterministic=True)
@@ -235,7 +235,8 @@ def test_importing_the_package_is_light():
     ("kind", "hooks"),
     {
         ComposedDQN: "_setup_model _wrap_env _setup_learn _sample_action _store_transition _on_step "
-        "_update_current_progress_remaining _update_learning_rate collect_rollouts train dump_logs set_random_seed set_parameters",
+        "_update_current_progress_remaining _update_learning_rate collect_rollouts train "
+        "dump_logs set_random_seed set_parameters",
         MlpPolicy: "_build _get_constructor_parameters make_q_net obs_to_tensor",
         QNetwork: "_predict _get_constructor_parameters make_features_extractor set_training_mode",
         ResumeCallback: "_init_callback _on_training_start _on_rollout_start _on_step",

@@ -45,7 +45,11 @@ def test_a_run_is_the_same_in_other_units(agent, space, options):
         scaled.return_distribution(obs * gain)[0] / reward_gain, plain.return_distribution(obs)[0], atol=1e-5
     )
     logs = plain.logger.name_to_value, scaled.logger.name_to_value
-    for name, power in {"q_mean": 1, "td_error": 1, "loss": 0 if plain.n_atoms else 1 if plain.n_quantiles else 2}.items():
+    for name, power in {
+        "q_mean": 1,
+        "td_error": 1,
+        "loss": 0 if plain.n_atoms else 1 if plain.n_quantiles else 2,
+    }.items():
         assert logs[1][f"train/{name}"] == pytest.approx(logs[0][f"train/{name}"] * reward_gain**power, rel=1e-4, abs=0)
 
 
@@ -91,11 +95,9 @@ def test_pictures_lose_their_background_and_keep_one_scale_for_each_channel():
 
 def test_the_unit_waits_for_a_reward_and_then_follows_the_rewards():
     unit = RewardUnit()
-    unit.add(th.zeros(2, 4))
-    assert (unit.refresh(1), unit.inverse) == (1, 0)
+    assert (unit.observe(th.zeros(2, 4)), unit.inverse) == (1, 0)
     for step in range(400):
-        unit.add(th.tensor([[3e-6, -4e-6]]) * (1 if step < 10 else 100))
-        unit.refresh(1)
+        unit.observe(th.tensor([[3e-6, -4e-6]]) * (1 if step < 10 else 100))
     assert unit.size == pytest.approx(3 * 12.5**0.5 * 1e-4, rel=1e-3)
 
 
@@ -117,7 +119,7 @@ def test_a_new_unit_keeps_the_learned_values(options):
 def test_rewards_that_come_late_or_grow_are_learned(agent, early, late):
     task = Counter(length=5)
     env = TransformReward(task, lambda _: late if task.total > 1_000 else early)
-    model = agent("MlpPolicy", env, gamma=0.5, buffer_size=500, policy_kwargs={"net_arch": [16]}, seed=0).learn(5_000)
+    model = agent("MlpPolicy", env, gamma=0.5, buffer_size=500, seed=0).learn(5_000)
     assert model.q_values(np.float32([2])).max() == pytest.approx(2 * late, rel=0.1)
 
 

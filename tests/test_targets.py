@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch as th
-from tasks import QUICK, SMALL_NETWORK, Noise, scramble
+from tasks import QUICK, SMALL_NETWORK, TEXTBOOK, Noise, scramble
 
 from sb3_double import ComposedDQN
 from sb3_double.learning import targets
@@ -38,6 +38,10 @@ def slow_choice(rule, selector, evaluator, learner, legal):
     return min(estimators, key=lambda k: evaluator[k][action]), action
 
 
+def unit_of(model):
+    return model.q_net.returns.unit.size.item() if model.standardize and not model.n_atoms else 1
+
+
 def slow_row_loss(model, predicted, following, reward, discount):
     if model.n_atoms:
         atoms = np.linspace(*model.return_range, model.n_atoms)
@@ -45,11 +49,13 @@ def slow_row_loss(model, predicted, following, reward, discount):
         overlap = np.maximum(1 - np.abs(atoms[:, None] - moved) / (atoms[1] - atoms[0]), 0)
         target = overlap @ following.softmax(0).numpy()
         return sum(p * (np.log(p) - log_q) for p, log_q in zip(target, predicted.log_softmax(0), strict=True) if p > 0)
-    total = 0
+    # With `standardize`, the outputs and the loss are in a unit of the network's own.
+    total, reward = 0, reward / unit_of(model)
+    kappa = 0.05 if model.n_quantiles and model.standardize else 1
     for index, value in enumerate(predicted):
         for target in reward + discount * following:
             error = target - value
-            huber = 0.5 * error**2 if abs(error) < 1 else abs(error) - 0.5
+            huber = 0.5 * error**2 / kappa if abs(error) < kappa else abs(error) - 0.5 * kappa
             if model.n_quantiles:
                 total += abs((index + 0.5) / len(predicted) - float(error < 0)) * huber / len(following)
             else:
@@ -59,7 +65,7 @@ def slow_row_loss(model, predicted, following, reward, discount):
 
 def slow_loss(model, batch):
     def outputs(network, obs):
-        return network.outputs(obs[None])[:, 0]
+        return network.outputs(network.preprocess(obs[None]))[:, 0]
 
     networks = {"online": model.q_net, "target": model.q_net_target}
     n_minibatches, batch_size = batch.actions.shape
@@ -95,7 +101,8 @@ def check_update(**options):
     model.learner.update(batch)
     model.learner.log.record(model.logger)
 
-    assert model.logger.name_to_value["train/loss"] == pytest.approx(loss.item(), rel=1e-4)
+    in_task_units = loss.item() * unit_of(model) ** (1 if model.n_quantiles else 2)
+    assert model.logger.name_to_value["train/loss"] == pytest.approx(in_task_units, rel=1e-4)
     th.testing.assert_close([parameter.grad for parameter in parameters], list(expected), rtol=1e-3, atol=1e-5)
     return batch
 
@@ -111,8 +118,9 @@ def test_every_selector_and_evaluator(rule, selector, evaluator):
     "returns", [{}, {"loss": "huber"}, {"n_atoms": 7, "v_min": -3, "v_max": 4}, {"n_quantiles": 4}], ids=str
 )
 @pytest.mark.parametrize("rule", RULES, ids=str)
-def test_every_rule_with_every_loss_under_weights_masks_and_windows(rule, returns):
-    batch = check_update(selector="online", prioritized=True, action_masking=True, n_steps=3, **rule, **returns)
+@pytest.mark.parametrize("style", [{}, TEXTBOOK], ids=["default", "textbook"])
+def test_every_rule_with_every_loss_under_weights_masks_and_windows(style, rule, returns):
+    batch = check_update(selector="online", prioritized=True, action_masking=True, n_steps=3, **style | rule | returns)
     assert batch.weights.min() < 0.9
     assert not batch.next_masks.all()
 
@@ -154,7 +162,7 @@ def test_a_rule_from_outside(rule):
     model = ComposedDQN("MlpPolicy", Noise(), target_rule=rule, **QUICK).learn(40)
     batch, _ = next(model.batch_source.batches(1, 8))
     bootstrap, _ = model.learner.objective.bootstrap(batch, model.learner.draw_noise())
-    th.testing.assert_close(bootstrap.flatten(), model.q_net_target(batch.next_observations).amin(1))
+    th.testing.assert_close(bootstrap.flatten() * unit_of(model), model.q_net_target(batch.next_observations).amin(1))
 
 
 @pytest.mark.parametrize(

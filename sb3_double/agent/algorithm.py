@@ -41,7 +41,6 @@ from sb3_double.settings.defaults import (
     defaults_for,
     defaults_for_run,
     has_only_grids,
-    is_planned_ahead,
 )
 from sb3_double.settings.stored import NEEDED_ONLY_TO_TRAIN
 from sb3_double.validation import whole
@@ -202,7 +201,7 @@ class ComposedDQN(DQN):
     def batch_source(self) -> BatchSource:
         """Draws the batches that `learner.update` takes."""
         buffer, generator = self.replay_buffer, self._generators["replay"]
-        buffer.device, kind = self.device, source_kind(type(buffer))
+        kind = source_kind(type(buffer))
         return kind(buffer, self.settings, generator, self._vec_normalize_env, self.clock.beta)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -283,7 +282,7 @@ class ComposedDQN(DQN):
             None,
             device.index,
         ):
-            self.device = device
+            self.device = self.replay_buffer.device = device
             self.policy.optimizer.load_state_dict(self.policy.optimizer.state_dict())
 
     def _plan(self, n_steps: int, is_new_run: bool) -> None:
@@ -294,7 +293,7 @@ class ComposedDQN(DQN):
             # An interrupted schedule goes on from where it is. A finished one is laid over the longer run, as in SB3.
             here = self.num_timesteps, self._current_progress_remaining
             clock.progress_origin = here if self.remaining_timesteps else (0, 1.0)
-            if "learning_rate_steps" not in self.settings.given and not is_planned_ahead(self.settings):
+            if "learning_rate_steps" not in self.settings.given and not self.exploration_steps:
                 clock.ramps["rate"] = Ramp(self.num_timesteps)
         if not is_resumed:
             self._derive_unset(n_steps, clock.steps_of_all_runs)
@@ -327,7 +326,7 @@ class ComposedDQN(DQN):
         continue_training = True
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
             # SB3 runs past the budget to finish a rollout, so that short calls would add up to more than one long one.
-            if self.num_timesteps >= self._total_timesteps and is_planned_ahead(self.settings):
+            if self.num_timesteps >= self._total_timesteps and self.exploration_steps:
                 continue_training = False
                 break
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)

@@ -10,6 +10,8 @@ from types import FrameType
 from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_double.agent.algorithm import ComposedDQN
+from sb3_double.saving.archive import with_suffix
+from sb3_double.saving.atomic import require_writable
 from sb3_double.validation import whole
 
 
@@ -37,6 +39,7 @@ class ResumeCallback(BaseCallback):
             raise TypeError(f"ResumeCallback needs an agent of sb3_double, not {type(self.model).__name__}.")
 
     def _on_training_start(self) -> None:
+        require_writable(with_suffix(self.path, ".zip"))
         self._signal, self._saved_at = None, self.model.num_timesteps
         self.model._while_learning.enter_context(self._saving_at_the_end())
 
@@ -56,8 +59,7 @@ class ResumeCallback(BaseCallback):
 
     def _save_unless_there_is_a_checkpoint(self) -> None:
         """An older one is surely good, and the error may have harmed the model."""
-        path = os.fspath(self.path)
-        if self.model.num_timesteps and not any(map(os.path.isfile, (path, f"{path}.zip"))):
+        if self.model.num_timesteps and not with_suffix(self.path, ".zip").exists():
             with contextlib.suppress(Exception):  # the first error is the one to report
                 self._save()
 

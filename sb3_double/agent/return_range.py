@@ -14,10 +14,11 @@ _FIRST_RANGE = 3
 """On each side of 0, in units of the largest reward."""
 _TAIL = 0.02
 """The share of the next states' returns that may lie beyond each end."""
-_MARGIN = 0.15
-_FORGETTING = 0.1
+_SLACK = 1.25
+"""A new range is at least so much wider than needed."""
+_FORGETTING = 0.2
 """How far the needed range shrinks at a refresh, towards what one batch needs. It grows at once."""
-_LOGIT_DROP_PER_NEW_ATOM, _LARGEST_DROP = 2.0, 8.0
+_LOGIT_DROP_OF_NEW_ATOMS = 5.0
 _TOLERATED_CLIPPING = 0.01
 
 
@@ -27,15 +28,11 @@ class RangeKeeper:
         self.reward_bounds: list[float] = [math.inf, -math.inf] * 2
         """The lowest and the highest reward ever drawn: where the episode goes on, and then where it ends."""
         self.needed: tuple[float, float] | None = None
-        self._unread: list[th.Tensor] = []
         self._has_warned = False
 
-    def add(self, batch: Batch) -> None:
-        self._unread.append(th.stack([batch.rewards, batch.discounts]).view(2, -1))  # reading would stall a GPU
-
-    def refresh(self, online: Any, target: Any, batch: Batch) -> None:
-        rewards, discounts = np.concatenate([part.numpy(force=True) for part in self._unread], 1).astype(float)
-        self._unread.clear()
+    def refresh(self, online: Any, target: Any, batch: Batch, rewards: np.ndarray, discounts: np.ndarray) -> None:
+        """:param rewards: of all batches since the last call, with their `discounts`"""
+        rewards = rewards.astype(float)
         for index, some in ((0, rewards[discounts > 0]), (2, rewards[discounts == 0])):
             low, high = self.reward_bounds[index : index + 2]
             self.reward_bounds[index : index + 2] = some.min(initial=low), some.max(initial=high)
@@ -66,10 +63,9 @@ class RangeKeeper:
         )
         self.needed = float(low), float(high)
         # Returns that are all equal would shrink the range until float32 could not tell its atoms apart.
-        margin = max(_MARGIN * (high - low), 0.01 * max(abs(low), abs(high)))
-        is_too_wide = high - low + 2 * margin < 0.6 * (atoms[-1] - atoms[0])
-        if margin and (low < atoms[0] or high > atoms[-1] or is_too_wide):
-            move_atoms([online, target], low - margin, high + margin)
+        width = max(_SLACK * (high - low), 0.02 * max(abs(low), abs(high)))
+        if width and (low < atoms[0] or high > atoms[-1] or 2 * width < atoms[-1] - atoms[0]):
+            move_atoms([online, target], (low + high) / 2, width)
 
     def _warn_if_clipped(self, target: Any, batch: Batch) -> None:
         if self._has_warned:
@@ -88,10 +84,10 @@ class RangeKeeper:
             )
 
     def state_dict(self) -> dict[str, Any]:
-        return {"reward_bounds": self.reward_bounds, "needed": self.needed, "unread": self._unread}
+        return {"reward_bounds": self.reward_bounds, "needed": self.needed}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.reward_bounds, self.needed, self._unread = state["reward_bounds"], state["needed"], state["unread"]
+        self.reward_bounds, self.needed = state["reward_bounds"], state["needed"]
 
 
 def _greedy_distributions(network: Any, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
@@ -111,13 +107,20 @@ def set_range(networks: list[Any], low: float, high: float) -> None:
         network.returns.set_range(low, high)
 
 
-def move_atoms(networks: list[Any], low: float, high: float) -> None:
-    """Set the range, and keep the distributions: a new atom's logit lies between those of the old ones around it."""
+def move_atoms(networks: list[Any], middle: float, width: float) -> None:
+    """Cover this range, and keep the distributions.
+
+    The atoms move by whole places, and their spacing is doubled or halved, so that old atoms stay with their logits.
+    """
     old = networks[0].returns.atoms.numpy(force=True).astype(float)
-    new = np.linspace(low, high, len(old))
-    mixture = np.stack([np.interp(new, old, column) for column in np.eye(len(old))], 1)
-    atoms_outside = np.abs(new - new.clip(old[0], old[-1])) / (new[1] - new[0])
-    offsets = -np.minimum(_LOGIT_DROP_PER_NEW_ATOM * atoms_outside, _LARGEST_DROP)
+    last, spacing = len(old) - 1, (old[-1] - old[0]) / (len(old) - 1)
+    zoom = 2.0 ** math.ceil(math.log2(width / (last * spacing)))
+    # The new atoms, as places among the old ones.
+    first, grain = (middle - old[0]) / spacing - zoom * last / 2, min(zoom, 1)
+    places = round(first / grain) * grain + zoom * np.arange(last + 1)
+    mixture = np.stack([np.interp(places, np.arange(last + 1), column) for column in np.eye(last + 1)], 1)
+    distances = np.abs(places - places.round().clip(0, last)) / zoom
+    offsets = -_LOGIT_DROP_OF_NEW_ATOMS * np.minimum(distances, 1)
     for network in networks:
         network.head.mix_atoms(*(th.tensor(x, dtype=th.float32).to(network.device) for x in (mixture, offsets)))
-    set_range(networks, low, high)
+    set_range(networks, *(old[0] + spacing * places[[0, -1]]))

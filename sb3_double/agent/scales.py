@@ -3,53 +3,53 @@
 from typing import Any
 
 import torch as th
+from torch import Tensor
 
 from sb3_double.agent.return_range import RangeKeeper
 from sb3_double.learning.batch import Batch
 from sb3_double.networks.policies import MlpPolicy
 from sb3_double.settings import Settings
 
-_BATCHES_BETWEEN_REFRESHES = 32
+_BATCHES_BETWEEN_REFRESHES = 64
+_FIRST_BATCHES = 32
+"""Each of these is followed by a refresh."""
 
 
 class Scales:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.n_batches = settings, 0
         self.range_keeper = RangeKeeper(settings)
+        self._unread: list[tuple[Tensor, Tensor]] = []
+        """The rewards and discounts since the last refresh. All of them count, or a rare reward would be missed."""
 
     def observe(self, policy: MlpPolicy, batch: Batch) -> None:
         """Call it with each batch, before the update on it."""
-        if not self.settings.standardize and not self.settings.n_atoms:
-            return
-        if (unit := policy.q_net.returns.unit) is not None:
-            unit.add(batch.rewards)
-        if self.settings.n_atoms:
-            self.range_keeper.add(batch)
-        self.n_batches += 1
-        interval = 1 if self.n_batches <= _BATCHES_BETWEEN_REFRESHES else _BATCHES_BETWEEN_REFRESHES
-        if self.n_batches % interval == 0:
-            self._refresh(policy, batch, interval)
+        if self.settings.standardize or self.settings.n_atoms:
+            self._unread.append((batch.rewards, batch.discounts))
+            self.n_batches += 1
+            if self.n_batches <= _FIRST_BATCHES or self.n_batches % _BATCHES_BETWEEN_REFRESHES == 0:
+                self._refresh(policy.q_net, policy.q_net_target, batch)
 
     @th.no_grad()
-    def _refresh(self, policy: MlpPolicy, batch: Batch, n_batches: int) -> None:
-        online, target = policy.q_net, policy.q_net_target
+    def _refresh(self, online: Any, target: Any, batch: Batch) -> None:
+        device, unread, self._unread = batch.rewards.device, self._unread, []
+        rewards, discounts = (th.cat([x.to(device) for x in column], 1) for column in zip(*unread, strict=True))
         if self.settings.standardize:
-            online.inputs.observe(batch.observations)
-            online.inputs.observe(batch.next_observations)
+            online.inputs.observe(batch.observations, batch.next_observations)
             _copy_buffers(online.inputs, target.inputs)
         if (unit := online.returns.unit) is not None:
-            factor = unit.refresh(n_batches)
-            _copy_buffers(online.returns, target.returns)
+            factor = unit.observe(rewards)
+            _copy_buffers(unit, target.returns.unit)
             for network in (online, target):  # so that what they have learned stays, as in Pop-Art
                 network.head.scale_outputs(factor)
         if self.settings.n_atoms:
-            self.range_keeper.refresh(online, target, batch)
+            self.range_keeper.refresh(online, target, batch, rewards.numpy(force=True), discounts.numpy(force=True))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"n_batches": self.n_batches, "range": self.range_keeper.state_dict()}
+        return {"n_batches": self.n_batches, "unread": self._unread, "range": self.range_keeper.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.n_batches = state["n_batches"]
+        self.n_batches, self._unread = state["n_batches"], state["unread"]
         self.range_keeper.load_state_dict(state["range"])
 
 

@@ -32,7 +32,7 @@ def _baddbmm(out: Array, bias: Array, left: Array, right: Array) -> list[Kernel]
 
 
 def _relu(out: Array, x: Array) -> list[Kernel]:
-    return [partial(np.maximum, x, np.zeros_like(x[:1]), out=out)]
+    return [partial(np.maximum, x, np.zeros_like(x), out=out)]
 
 
 def _clamp(out: Array, x: Array, low: float, high: float) -> list[Kernel]:

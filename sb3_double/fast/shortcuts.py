@@ -1,21 +1,20 @@
 """All that the learner sees of this folder. Each shortcut may decline, and then the plain code runs."""
 
 import threading
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.torch_layers import FlattenExtractor
-from torch import Tensor
+from torch import Tensor, nn
 
 from sb3_double.fast.adam import step_if_plain_adam
 from sb3_double.fast.proven import Proven
 from sb3_double.learning.batch import Batch
 from sb3_double.learning.objective import Errors, Noise, Objective
 from sb3_double.learning.targets import RULES
-from sb3_double.networks.extractors import GridExtractor
 
 if not "2.13" <= th.__version__ < "2.17":
     raise ImportError(f"The fast path rests on torch's insides, and has not been tested with {th.__version__}.")
@@ -25,9 +24,8 @@ _FEWEST_IN_OWN_VECTOR = 2**14  # from here, copying a gradient costs more than a
 
 def _is_recordable(network: Any) -> bool:
     """Whether a pass is sure to do the same operations each time, and is small enough to gain by a recording."""
-    is_small = type(network.features_extractor) in (FlattenExtractor, GridExtractor)
-    is_flat = not isinstance(network.observation_space, spaces.Dict)
-    return is_small and is_flat and network.is_plain and network.device.type == "cpu"
+    is_small = not any(type(layer) is nn.Conv2d and layer.stride != (1, 1) for layer in network.modules())
+    return is_small and network.is_plain and network.device.type == "cpu"
 
 
 class Shortcuts:
@@ -35,20 +33,34 @@ class Shortcuts:
         online: Any = objective.online
         self._objective, self._online = objective, online
         self._acting = threading.Lock()  # threads that call `predict` would share a recording's memory
-        self.recorded_scores = Proven(lambda *inputs: online.scores(*inputs), online, partial(_is_recordable, online))
+        space = online.observation_space
+        self._keys = list(space) if isinstance(space, spaces.Dict) else None
+        self.recorded_scores = Proven(self._scores, online, partial(_is_recordable, online))
         self.recorded_gradients = Proven(self._flat_gradients, objective, self._can_record_update, online, compiled)
 
+    def _parts(self, obs: Any) -> list[Any]:
+        return [obs] if self._keys is None else [obs[key] for key in self._keys]
+
+    def _next_observation(self, parts: Iterator[Tensor]) -> Any:
+        return next(parts) if self._keys is None else {key: next(parts) for key in self._keys}
+
     def scores(self, obs: Any, *noise: np.ndarray) -> np.ndarray | None:
+        parts = self._parts(obs)
         with self._acting:
-            scores = self.recorded_scores(obs, *noise) if isinstance(obs, np.ndarray) else None
+            scores = self.recorded_scores(*parts, *noise) if isinstance(parts[0], np.ndarray) else None
             return None if scores is None else scores.numpy().copy()
+
+    def _scores(self, *tensors: Tensor) -> Tensor:
+        remaining = iter(tensors)
+        return self._online.scores(self._next_observation(remaining), *remaining)
 
     def gradients(self, batch: Batch, noise: Noise) -> tuple[Errors, list[Tensor]] | None:
         """Leaves the gradients on the weights. The list has the same memory, in fewer pieces."""
-        if isinstance(batch.observations, dict) or not batch.actions.is_cpu:
+        if not batch.actions.is_cpu:
             return None
-        fields: tuple[Any, ...] = (*batch, *noise)
-        self._given = [field is not None for field in fields]
+        others: tuple[Any, ...] = (*batch[2:], *noise)
+        self._given = [field is not None for field in others]
+        fields = *self._parts(batch.observations), *self._parts(batch.next_observations), *others
         with np.errstate(all="ignore"):  # clipping reports a divergence
             result = self.recorded_gradients(*[field.numpy() for field in fields if field is not None])
         if result is None:
@@ -73,7 +85,8 @@ class Shortcuts:
     def _flat_gradients(self, *tensors: Tensor) -> tuple[Errors, list[Tensor], dict[str, Tensor]]:
         """The gradients in a few vectors, and each weight's view of them."""
         remaining = iter(tensors)
-        fields: list[Any] = [next(remaining) if is_given else None for is_given in self._given]
+        fields: list[Any] = [self._next_observation(remaining), self._next_observation(remaining)]
+        fields += [next(remaining) if is_given else None for is_given in self._given]
         loss, errors = self._objective(Batch(*fields[: len(Batch._fields)]), Noise(*fields[len(Batch._fields) :]))
         learning = {name: weight for name, weight in self._weights.items() if weight.requires_grad}
         gradients = th.autograd.grad(loss, list(learning.values()))

@@ -1,15 +1,17 @@
 """Notices whatever could make a network compute something else than when it was recorded."""
 
-from itertools import chain
-from operator import attrgetter
+from operator import attrgetter, getitem, is_
 from typing import Any
 
 import torch as th
 from torch import Tensor, nn
 
 _MODULE_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_INERT = vars(nn.Module()).keys() - {"training", *_MODULE_HOOKS}
+"""Every module's bookkeeping, which no forward pass depends on, or which is watched entry by entry."""
 _TENSOR_HOOKS = attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
-_REQUIRES_GRAD, _FORWARD = attrgetter("requires_grad"), attrgetter("forward")
+_GRADIENT_FLAGS = attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
+_FORWARD = attrgetter("forward")
 _TRUSTED_CODE = "torch.", "sb3_double.", "stable_baselines3."
 
 
@@ -26,32 +28,36 @@ class Watch:
 
     def __init__(self, root: nn.Module, differentiated: list[Tensor]) -> None:
         modules = list(root.modules())
-        self._attributes = [table.values() for module in modules for table in (vars(module), module._modules)]
-        self._tensor_tables = [
-            table.values() for module in modules for table in (module._parameters, module._buffers) if table
+        self._tables: list[Any] = [
+            table
+            for module in modules
+            for table in (vars(module), module._modules, module._parameters, module._buffers)
         ]
-        self._tensors = [tensor for tensor in chain(*self._tensor_tables) if tensor is not None]
+        self._tables = [table for table in self._tables if table]
+        entries = [(table, key, value) for table in self._tables for key, value in table.items() if key not in _INERT]
+        self._owners, self._keys, self._values = zip(*entries, strict=True)
+        self._tensors = [value for value in self._values if isinstance(value, Tensor)]
         self._classes, self._differentiated = list({*map(type, modules)}), differentiated
         self._hooks = [getattr(module, name) for module in modules for name in _MODULE_HOOKS]
         self._hooks += [getattr(nn.modules.module, f"_global{name}") for name in _MODULE_HOOKS]
+        self._hooks += [hooks for weight in differentiated for hooks in _TENSOR_HOOKS(weight) if hooks is not None]
         self._snapshot = self._look()
-        self.has_users_code = any(map(_is_patched, modules)) or any(chain(*map(_TENSOR_HOOKS, differentiated)))
+        self.has_users_code = any(map(_is_patched, modules))
 
     def _look(self) -> list[Any]:
         return [
-            *chain(*self._attributes),
-            *map(id, chain(*self._tensor_tables)),
+            *map(len, self._tables),
             *map(Tensor.data_ptr, self._tensors),
             *map(_FORWARD, self._classes),
-            *map(_REQUIRES_GRAD, self._differentiated),
-            *map(any, map(_TENSOR_HOOKS, self._differentiated)),
+            *map(_GRADIENT_FLAGS, self._differentiated),
         ]
 
     @property
     def is_unchanged(self) -> bool:
         try:
-            return self._look() == self._snapshot
-        except (RuntimeError, ValueError):  # one array took another's place
+            has_same_entries = all(map(is_, map(getitem, self._owners, self._keys), self._values))
+            return has_same_entries and self._look() == self._snapshot
+        except KeyError:
             return False
 
     @property

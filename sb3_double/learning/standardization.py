@@ -69,26 +69,19 @@ class RewardUnit(nn.Module):
     size: Tensor
     inverse: Tensor
     """0 until there has been a reward, since any guess would suit only some tasks"""
-    sum_of_squares: Tensor
     count: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        for name, value in {"size": 1.0, "inverse": 0.0, "sum_of_squares": 0.0, "count": 0.0}.items():
+        for name, value in {"size": 1.0, "inverse": 0.0, "count": 0.0}.items():
             self.register_buffer(name, th.tensor(value))
 
-    def add(self, rewards: Tensor) -> None:
-        """Every batch counts, or a rare reward would be missed."""
-        rewards = rewards.reshape(1, -1)
-        self.sum_of_squares[None].addmv_(rewards, rewards[0], alpha=1 / rewards.shape[1])
-
-    def refresh(self, n_batches: int) -> Tensor:
-        """Take in the batches that were added. Returns the factor on outputs that keeps their meaning."""
+    def observe(self, rewards: Tensor) -> Tensor:
+        """Returns the factor on the network's outputs that keeps their meaning."""
         is_known, before = self.inverse > 0, self.size.clone()
         mean_square = th.where(is_known, (self.size / _REWARDS_PER_UNIT).square(), 0.0)
-        weight = (n_batches * _weight_of_newest(self.count.add_(n_batches))).clamp(max=1)
-        size = _REWARDS_PER_UNIT * mean_square.lerp(self.sum_of_squares / n_batches, weight).sqrt()
+        weight = (rewards.numel() * _weight_of_newest(self.count.add_(rewards.numel()))).clamp(max=1)
+        size = _REWARDS_PER_UNIT * mean_square.lerp(rewards.square().mean(), weight).sqrt()
         self.size.copy_(size.where(size > 0, before))
         self.inverse.copy_(th.where(is_known | (size > 0), 1 / self.size, 0.0))
-        self.sum_of_squares.zero_()
         return th.where(is_known, before / self.size, 1.0)

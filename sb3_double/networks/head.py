@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 import torch as th
 from torch import Tensor, nn
 
-from sb3_double.networks.layers import StackedLayerNorm, StackedLinear, in_bfloat16, stacked_activation
+from sb3_double.networks.layers import StackedLinear, in_bfloat16, stacked_activation
 
 HiddenLayer = tuple[int, Callable[[], nn.Module]]
+
+_NARROWEST_NORMALIZED = 3  # of fewer units, normalising would leave a sign at most
 
 
 class Head(nn.Module):
@@ -33,7 +35,7 @@ class Head(nn.Module):
         super().__init__()
         self.n_estimators, self.n_shared, self.n_actions, self.n_atoms = n_estimators, n_shared, n_actions, n_atoms
         self.dueling, self.has_streams = dueling, bool(dueling and hidden)
-        self.noise_size = 0
+        self.layer_norm, self.noise_size = layer_norm, 0
 
         def linear(slices: int, n_in: int, n_out: int, n_biases: int) -> StackedLinear:
             layer = StackedLinear(slices, n_in, n_out, n_biases, sigma, self.noise_size)
@@ -45,8 +47,7 @@ class Head(nn.Module):
             slices = 1 if depth < n_shared else n_estimators
             n_out = 2 * width if dueling and depth == len(hidden) - 1 else width
             self.hidden.append(linear(slices, n_features, n_out, n_out))
-            act = stacked_activation(activation, slices)
-            self.activations.append(nn.Sequential(StackedLayerNorm(slices, n_out), act) if layer_norm else act)
+            self.activations.append(stacked_activation(activation, slices))
             n_features = width
         n_out = n_actions * n_atoms
         self.output = linear(n_estimators, n_features, n_out, n_atoms if shared_bias else n_out)
@@ -58,7 +59,10 @@ class Head(nn.Module):
         for depth, (layer, activation) in enumerate(zip(self.hidden, self.activations, strict=True)):
             if depth == self.n_shared:
                 x = self._branch(x, n_minibatches)
-            x = activation(layer(x, noise))
+            x = layer(x, noise)
+            if self.layer_norm and x.shape[-1] >= _NARROWEST_NORMALIZED:
+                x = nn.functional.layer_norm(x, x.shape[-1:])
+            x = activation(x)
         x = self._branch(x, n_minibatches)
         if not in_bfloat16(x):
             return self._outputs(x, noise)

@@ -62,8 +62,9 @@ class ArrayInput(nn.Module):
         floats = (obs - self.origin if self.has_origin else obs).float()
         return floats if self.divisor == 1 else floats / self.divisor
 
-    def observe(self, obs: Tensor) -> None:
+    def observe(self, *batches: Tensor) -> None:
         if self.scale is not None:
+            obs = th.cat(batches)
             if self.has_origin:
                 self.origin.copy_(self.origin.where(self.scale.count > 0, obs[:1].float()))
             self.scale.observe(self._floats(obs))
@@ -79,10 +80,10 @@ class DictInput(nn.Module):
     def forward(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
         return {key: part(obs[key]) for key, part in zip(self.keys, self.parts, strict=True)}
 
-    def observe(self, obs: dict[str, Tensor]) -> None:
+    def observe(self, *batches: dict[str, Tensor]) -> None:
         part: Any
         for key, part in zip(self.keys, self.parts, strict=True):
-            part.observe(obs[key])
+            part.observe(*(obs[key] for obs in batches))
 
 
 def floats_channels_last(images: Tensor) -> Tensor:

@@ -56,21 +56,6 @@ class PerSlice(nn.ModuleList):
         return th.stack([module(rows) for module, rows in zip(self, x, strict=True)])
 
 
-class StackedLayerNorm(nn.Module):
-    def __init__(self, slices: int, width: int) -> None:
-        super().__init__()
-        import os
-
-        self.affine = bool(int(os.environ.get("AFF", 0)))
-        if self.affine:
-            self.weight = nn.Parameter(th.ones(slices, 1, width))
-            self.bias = nn.Parameter(th.zeros(slices, 1, width))
-
-    def forward(self, x: Tensor) -> Tensor:
-        y = nn.functional.layer_norm(x, x.shape[-1:])
-        return th.addcmul(self.bias, y, self.weight) if self.affine else y
-
-
 def stacked_activation(make: Callable[[], nn.Module], slices: int) -> nn.Module:
     activation = make()
     return PerSlice(copy.deepcopy(make()) for _ in range(slices)) if activation.state_dict() else activation

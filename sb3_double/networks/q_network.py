@@ -16,11 +16,11 @@ from sb3_double.learning.standardization import InputScale, RewardUnit
 from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, NatureConvolutions
 from sb3_double.networks.head import Head, HiddenLayer
 from sb3_double.networks.inputs import ArrayInput, DictInput
-from sb3_double.networks.layers import StackedLayerNorm, StackedLinear
+from sb3_double.networks.layers import StackedLinear
 from sb3_double.networks.storable import StorablePolicy, without_float64
 
 _PLAIN_LAYERS = {
-    *(*KNOWN_EXTRACTORS, ArrayInput, DictInput, InputScale, RewardUnit, Head, StackedLinear, StackedLayerNorm),
+    *(*KNOWN_EXTRACTORS, ArrayInput, DictInput, InputScale, RewardUnit, Head, StackedLinear),
     *(Scalar, Categorical, Quantile, nn.ModuleList, nn.ModuleDict, nn.Sequential, nn.Conv2d, nn.Linear),
     *(nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU),
 }

@@ -140,9 +140,8 @@ class TimelineSource(BatchSource):
         share_horizon(buffer, settings)
         if settings.prioritized and buffer.alpha != settings.priority_alpha:
             buffer.alpha = settings.priority_alpha
-            for sampler in buffer.samplers:
-                sampler.alpha = buffer.alpha
-                sampler.restore(sampler.errors[: buffer.timeline.size], sampler.state())
+            if buffer.samplers:
+                buffer.restore_samplers([(old.errors[: buffer.timeline.size], old.state()) for old in buffer.samplers])
         return buffer.batches(n_updates, batch_size, self.generator, self.beta, self.normalizer)
 
     def update_priorities(self, slots: Any, priorities: th.Tensor) -> None:

@@ -11,8 +11,6 @@ from sb3_double.settings.resolved import Settings, Values
 
 DEFAULT_TIMESTEPS = 100_000
 
-_ON_GRIDS: Values = {"learning_rate": 1e-3, "batch_size": 32}
-_ON_PICTURES: Values = {"learning_rate": 5e-4, "batch_size": 32}
 _STEPS_PER_UPDATE = 4
 _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES = 1_000_000, 8e9
 
@@ -28,19 +26,19 @@ def has_only_grids(space: spaces.Space | None) -> bool:
 def defaults_for(space: spaces.Space | None, preset: Values) -> Values:
     values = {name: option.default for name, option in OPTIONS.items()}
     if any(map(is_grid, _parts(space))):
-        values |= _ON_GRIDS if has_only_grids(space) else _ON_PICTURES
+        values["batch_size"] = 32
     return read_options(values | preset)
 
 
 def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps: int, earlier: int = 0) -> Values:
     """For a run of `steps` more, after the agent has trained for `earlier` steps."""
     given, values = settings.given, {}
-    if is_planned_ahead(settings):
+    if settings.exploration_steps:  # then nothing may depend on how the run is divided into calls of `learn`
         steps, earlier = max(DEFAULT_TIMESTEPS, 5 * settings.exploration_steps), 0
-    elif "exploration_fraction" not in given:
-        values["exploration_steps"] = max(round(settings.exploration_fraction * steps), 500)
     if "learning_rate" not in given:
-        values["learning_rate_steps"] = max(steps, 500)
+        rate = OPTIONS["learning_rate"].default * (0.5 if any(map(is_picture, _parts(space))) else 1)
+        values["learning_rate"] = rate * (4 if settings.n_atoms else 1)  # logits have further to go than values
+        values["learning_rate_steps"] = max(steps, 500)  # or calls of a few steps would all be at the lowest rate
     if "train_freq" not in given:
         # More environments must not mean fewer updates for each step, nor long waits between them.
         frequency = _STEPS_PER_UPDATE // (1 if "gradient_steps" in given else math.gcd(n_envs, _STEPS_PER_UPDATE))
@@ -53,10 +51,5 @@ def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps
     return values | {
         "learning_starts": min(total // 30, 20_000),
         "buffer_size": max(capacity, 4 * settings.n_steps * n_envs),
-        "target_update_interval": min(max(total // 300, 20), 4_000),
+        "target_update_interval": min(max(total // 600, 20), 4_000),
     }
-
-
-def is_planned_ahead(settings: Settings) -> bool:
-    """With `exploration_steps`, nothing may depend on how a run is divided into calls of `learn`."""
-    return "exploration_steps" in settings.given and settings.exploration_steps is not None
