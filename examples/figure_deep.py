@@ -31,6 +31,8 @@ def simulate(agent: type[ComposedDQN], seed: int, env_id: str = "NoisyGrid-v0", 
         target_update_interval=100,
         # Random behaviour gives every agent the same kind of data, so that only the targets differ.
         exploration_final_eps=1.0,
+        standardize=False,
+        layer_norm=False,
         seed=seed,
         device="cpu",
     )

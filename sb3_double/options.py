@@ -75,7 +75,7 @@ Keywords = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value i
 class _StockArguments(TypedDict):
     """The arguments of SB3's `DQN`, which SB3 describes."""
 
-    learning_rate: Annotated[Annotated[Finite, Field(ge=0)] | Callable[[float], float], Option(1e-3)]
+    learning_rate: Annotated[Annotated[Finite, Field(ge=0)] | Callable[[float], float], Option(2e-3)]
     buffer_size: Annotated[Count, Option(10_000, change="on load")]
     learning_starts: Annotated[Whole, Field(ge=0), Option(1_000)]
     batch_size: Annotated[Count, Option(64)]
@@ -88,7 +88,7 @@ class _StockArguments(TypedDict):
     optimize_memory_usage: Annotated[Flag, Option(False, change="on load")]
     n_steps: Annotated[Count, Option(1)]
     target_update_interval: Annotated[Count, Option(250)]
-    exploration_fraction: Annotated[Fraction, Option(0.2)]
+    exploration_fraction: Annotated[Fraction, Option(0.3)]
     exploration_initial_eps: Annotated[Fraction, Option(1.0)]
     exploration_final_eps: Annotated[Fraction, Option(0.05)]
     max_grad_norm: Annotated[Real, Field(gt=0), Option(10.0)]

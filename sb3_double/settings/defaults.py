@@ -11,6 +11,7 @@ from sb3_double.settings.resolved import Settings, Values
 
 DEFAULT_TIMESTEPS = 100_000
 
+_RATE_ON_GRIDS, _RATE_ON_PICTURES = 1e-3, 5e-4
 _STEPS_PER_UPDATE = 4
 _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES = 1_000_000, 8e9
 
@@ -36,8 +37,9 @@ def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps
     if settings.exploration_steps:  # then nothing may depend on how the run is divided into calls of `learn`
         steps, earlier = max(DEFAULT_TIMESTEPS, 5 * settings.exploration_steps), 0
     if "learning_rate" not in given:
-        rate = OPTIONS["learning_rate"].default * (0.5 if any(map(is_picture, _parts(space))) else 1)
-        values["learning_rate"] = rate * (4 if settings.n_atoms else 1)  # logits have further to go than values
+        rate = _RATE_ON_GRIDS if has_only_grids(space) else OPTIONS["learning_rate"].default
+        rate = _RATE_ON_PICTURES if any(map(is_picture, _parts(space))) else rate
+        values["learning_rate"] = rate * (2 if settings.n_atoms else 1)  # logits have further to go than values
         values["learning_rate_steps"] = max(steps, 500)  # or calls of a few steps would all be at the lowest rate
     if "train_freq" not in given:
         # More environments must not mean fewer updates for each step, nor long waits between them.
@@ -51,5 +53,5 @@ def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps
     return values | {
         "learning_starts": min(total // 30, 20_000),
         "buffer_size": max(capacity, 4 * settings.n_steps * n_envs),
-        "target_update_interval": min(max(total // 600, 20), 4_000),
+        "target_update_interval": min(max(total // 500, 20), 4_000),
     }
