@@ -3,7 +3,7 @@
 python benchmarks/defaults.py [--agents DNDDQL PPO] [--tasks Reservoir CartPole] [--seeds 0 1 2] [--set layer_norm=true]
 
 `score` is 0 for random play or the best single action, whichever does better, and 1 for the task's rule.
-The MiniGrid task needs `pip install minigrid`.
+The MiniGrid task needs the `peers` extra.
 """
 
 import argparse
@@ -41,10 +41,22 @@ def minigrid() -> gym.Env:
 
 PROBLEMS = {task.__name__: Problem(task, task.budget, task.policy) for task in TUNING + HELD_OUT} | {
     "CartPole": Problem(lambda: gym.make("CartPole-v1"), 100_000, bounds=(22, 500)),
-    "CartPole×64": Problem(lambda: gym.make("CartPole-v1"), 100_000, n_envs=64, bounds=(22, 500)),
+    "CartPole64": Problem(lambda: gym.make("CartPole-v1"), 100_000, n_envs=64, bounds=(22, 500)),
     "Acrobot": Problem(lambda: gym.make("Acrobot-v1"), 50_000, bounds=(-500, -80)),
     "MiniGrid": Problem(minigrid, 30_000, "CnnPolicy", bounds=(0.3, 0.97)),
 }
+
+
+def in_other_units(problem: Problem, obs_gain: float, reward_gain: float) -> Problem:
+    """For a task whose observations are floats. Its bounds are scaled too."""
+
+    def make() -> gym.Env:
+        env = gym.wrappers.TransformReward(problem.make(), lambda reward: reward * reward_gain)
+        space = gym.spaces.Box(-np.inf, np.inf, env.observation_space.shape)
+        return gym.wrappers.TransformObservation(env, lambda obs: obs * np.float32(obs_gain), space)
+
+    low, high = bounds(problem)
+    return problem._replace(make=make, bounds=(low * reward_gain, high * reward_gain))
 
 
 def mean_return(problem: Problem, act: Callable[[list[Any], list[Any]], Any]) -> float:
@@ -99,12 +111,14 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", nargs="+", default=[task.__name__ for task in HELD_OUT], choices=PROBLEMS)
     parser.add_argument("--seeds", nargs="+", type=int, default=list(range(10)))
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--units", nargs=2, type=float, metavar=("OBS_GAIN", "REWARD_GAIN"))
     args = parser.parse_args()
     changes = {key: yaml.safe_load(text) for key, text in (pair.split("=") for pair in args.set)}
     th.set_num_threads(1)
     print("agent,task,seed,return,score")
     for seed in args.seeds:
         for task in args.tasks:
+            problem = in_other_units(PROBLEMS[task], *args.units) if args.units else PROBLEMS[task]
             for name in args.agents:
-                result, score = evaluate(PROBLEMS[task], train(PROBLEMS[task], name, seed, **changes))
+                result, score = evaluate(problem, train(problem, name, seed, **changes))
                 print(f"{name},{task},{seed},{result:.6g},{score:.3f}", flush=True)

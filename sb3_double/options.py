@@ -88,7 +88,7 @@ class _StockArguments(TypedDict):
     optimize_memory_usage: Annotated[Flag, Option(False, change="on load")]
     n_steps: Annotated[Count, Option(1)]
     target_update_interval: Annotated[Count, Option(250)]
-    exploration_fraction: Annotated[Fraction, Option(0.3)]
+    exploration_fraction: Annotated[Fraction, Option(0.2)]
     exploration_initial_eps: Annotated[Fraction, Option(1.0)]
     exploration_final_eps: Annotated[Fraction, Option(0.05)]
     max_grad_norm: Annotated[Real, Field(gt=0), Option(10.0)]

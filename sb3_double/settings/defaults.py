@@ -53,5 +53,5 @@ def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps
     return values | {
         "learning_starts": min(total // 30, 20_000),
         "buffer_size": max(capacity, 4 * settings.n_steps * n_envs),
-        "target_update_interval": min(max(total // 500, 20), 4_000),
+        "target_update_interval": max(round(0.8 * total**0.5), 1),
     }
