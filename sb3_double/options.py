@@ -149,7 +149,9 @@ class Options(TypedDict, total=False):
     shared_bias: Annotated[Flag, Option(False, "One output bias for all actions, as in tuned Double DQN.", "never")]
     learning_rate_steps: Annotated[
         Count | None,
-        Option(None, "The steps over which the rate falls to a fortieth: the run, if `learning_rate` is unset too."),
+        Option(
+            None, "The steps over which the rate falls to a fortieth. It is chosen if `learning_rate` is unset too."
+        ),
     ]
     exploration_steps: Annotated[
         Count | None, Option(None, "The steps over which ε falls, in place of `exploration_fraction`.")

@@ -59,6 +59,30 @@ def test_a_run_in_many_pieces_keeps_a_useful_rate_and_all_its_data():
     assert stored(model).observations.flatten().tolist() == list(range(12_000))
 
 
+def test_short_runs_after_a_long_history_still_train():
+    model = DoubleDQN("MlpPolicy", Noise())
+    model.clock.steps_of_all_runs = 10**6
+    assert model.learn(100)._n_updates > 20
+    assert model.learn(10**6, StopAt(200), reset_num_timesteps=False)._n_updates > 45
+
+
+def test_a_short_horizon_for_epsilon_gets_a_short_warm_up():
+    assert DoubleDQN("MlpPolicy", Noise(), exploration_steps=120).learn(100)._n_updates == 20
+
+
+@pytest.mark.parametrize("changes", [{"exploration_steps": 50}, {"learning_rate": 2e-3, "learning_rate_steps": 5_000}])
+def test_fine_tuning_starts_the_rate_again(changes, tmp_path):
+    DoubleDQN("MlpPolicy", Noise()).learn(600).save(tmp_path / "model")
+    tuned = DoubleDQN.load(tmp_path / "model", Noise(), **changes)
+    assert rates(tuned, 200, reset_num_timesteps=False)[-1] > 1.5e-3
+
+
+def test_a_given_train_freq_has_sb3s_one_update_whenever_it_is_given():
+    model = DoubleDQN("MlpPolicy", make_vec_env(Counter, 16))
+    model.train_freq = 8
+    assert model.gradient_steps == 1
+
+
 @pytest.mark.parametrize("n_envs", [1, 2, 3, 6, 64])
 def test_updates_and_target_copies_for_each_step_hardly_depend_on_the_environments(n_envs, monkeypatch):
     model, seen = DoubleDQN("MlpPolicy", make_vec_env(Counter, n_envs), learning_starts=0), set()

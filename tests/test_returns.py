@@ -100,13 +100,21 @@ def test_moving_the_atoms_keeps_the_distributions(options, middle, width, tolera
     """Only a coarser spacing has to lose something."""
     model = C51("MlpPolicy", Noise(), 0.01, gamma=0.7, v_min=-10, v_max=10, seed=0, **options).learn(2_000)
     before = model.return_distribution(np.ones(3))
-    move_atoms([model.q_net], middle, width)
+    move_atoms(model.q_net, middle, width, model.replay_buffer.sample(64).observations)
     after, (low, high) = model.return_distribution(np.ones(3)), model.return_range
     assert (low + high) / 2 == pytest.approx(middle, abs=0.21)
     assert width <= high - low + 1e-4 < 2 * width
     means = [(x * p).sum(-1) for x, p in (before, after)]
     np.testing.assert_allclose(*means, atol=tolerance)
     np.testing.assert_allclose(*((x**2 * p).sum(-1) ** 0.5 for x, p in (before, after)), atol=0.1)
+
+
+@pytest.mark.parametrize("peak", [35, 36])
+def test_widening_keeps_a_value_whose_atom_is_dropped(peak):
+    model, obs = C51("MlpPolicy", Noise(), v_min=-25, v_max=25, seed=0), th.rand(80, 3) * 2 - 1
+    model.q_net.head.output.bias.data.view(3, 51)[:, peak] += 12
+    move_atoms(model.q_net, 0, 90, obs[:64])
+    np.testing.assert_allclose(model.q_values(obs[64:].numpy()), peak - 25, atol=0.2)
 
 
 def test_a_chosen_range_that_is_too_narrow_gets_one_warning():

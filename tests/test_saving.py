@@ -85,6 +85,11 @@ def test_an_unpicklable_attribute_leaves_the_old_file_and_can_be_excluded(model,
     assert DoubleDQN.load(path).replay_buffer.size() == 60
 
 
+def test_excluding_an_option_cannot_change_the_network(model, path):
+    model.save(path, exclude=["layer_norm", "standardize"])
+    np.testing.assert_array_equal(DoubleDQN.load(path).q_values(np.ones(3)), model.q_values(np.ones(3)))
+
+
 def test_only_the_filled_part_is_written(path):
     DoubleDQN("MlpPolicy", "CartPole-v1", buffer_size=10**6, prioritized=True).learn(8).save_replay_buffer(path)
     assert path.stat().st_size < 10_000
@@ -296,7 +301,14 @@ def test_settings_passed_to_load_reach_the_buffer(path):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"prioritized": "rank"}, {"partition": "episode"}, {"compress_frames": True}, {"optimizer": "sgd"}]
+    "changes",
+    [
+        {"prioritized": "rank"},
+        {"partition": "episode"},
+        {"compress_frames": True},
+        {"optimizer": "sgd"},
+        {"shared_batch": True, "identical_init": False},
+    ],
 )
 def test_a_run_can_go_on_with_other_options(path, changes):
     model = DNDDQL("CnnPolicy", Noise(IMAGE), **QUICK | {"buffer_size": 50, "train_freq": 8}).learn(60)

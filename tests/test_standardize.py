@@ -82,6 +82,14 @@ def test_constant_and_rare_features_stay_moderate():
     assert scale(th.tensor([[1e9, 1.0]])).tolist() == [[0, pytest.approx(10, abs=0.01)]]
 
 
+def test_an_outlier_fades():
+    scale, rng = InputScale(th.empty(1, 1)), th.Generator().manual_seed(0)
+    scale.observe(th.tensor([[0.0], [1e3]]))
+    for _ in range(1_000):
+        scale.observe(th.randn(64, 1, generator=rng))
+    assert scale.gain.item() > 0.5
+
+
 def test_pictures_lose_their_background_and_keep_one_scale_for_each_channel():
     space = spaces.Box(0, 255, (2, 36, 36), np.uint8)
     background = np.random.default_rng(0).integers(100, 200, space.shape)

@@ -21,13 +21,14 @@ from stable_baselines3.dqn import DQN
 
 from sb3_double.agent import building, collection, conversion, model_file
 from sb3_double.agent.attributes import expose_settings
-from sb3_double.agent.clock import Clock, Ramp
+from sb3_double.agent.clock import Clock
 from sb3_double.agent.environments import protect_last_observations
 from sb3_double.agent.hardware import require_compiler, warn_if_bfloat16_is_slower
-from sb3_double.agent.learner import Learner, find_rule
+from sb3_double.agent.learner import Learner
 from sb3_double.agent.normalization import get_statistics, raw_observation, set_state, set_statistics
 from sb3_double.agent.return_range import set_range
 from sb3_double.learning.exploration import epsilon_greedy
+from sb3_double.learning.targets import find_rule
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import QNetwork
 from sb3_double.options import NAMES, Options, described
@@ -294,14 +295,17 @@ class ComposedDQN(DQN):
             here = self.num_timesteps, self._current_progress_remaining
             clock.progress_origin = here if self.remaining_timesteps else (0, 1.0)
             if "learning_rate_steps" not in self.settings.given and not self.exploration_steps:
-                clock.ramps["rate"] = Ramp(self.num_timesteps)
+                clock.start_ramp("rate", self.num_timesteps)
         if not is_resumed:
-            self._derive_unset(n_steps, clock.steps_of_all_runs)
+            self._derive_unset(n_steps, is_new_run or not self.num_timesteps)
         if not self.clock.ramps["exploration"].fraction:
             self.exploration_rate = self.exploration_initial_eps
 
-    def _derive_unset(self, n_steps: int, earlier_steps: int) -> None:
+    def _derive_unset(self, n_steps: int, has_warm_up: bool) -> None:
+        earlier_steps = self.clock.steps_of_all_runs
         values = defaults_for_run(self.settings, self.observation_space, self.n_envs, n_steps, earlier_steps)
+        if not has_warm_up:
+            del values["learning_starts"]
         if "buffer_size" not in self.settings.given:
             values["buffer_size"] = self.batch_source.make_room(values["buffer_size"])
         before = copy.copy(self.settings)

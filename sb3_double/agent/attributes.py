@@ -24,6 +24,8 @@ class _Setting:
                 remedy = "Pass it to load or load_checkpoint" if change == "on load" else "Build a new model"
                 raise AttributeError(f"{name} cannot change once the model is built. {remedy}.")
         model.settings.adopt(settings)
+        if self.name == "learning_rate_steps":
+            model.clock.start_ramp("rate", model.num_timesteps)
         model._follow_settings({self.name, *names})
 
 

@@ -40,6 +40,9 @@ class Clock:
         self.unfinished_rollout = 0, 0
         """Steps and episodes collected towards the next update when training stopped."""
 
+    def start_ramp(self, name: str, step: int) -> None:
+        self.ramps[name] = Ramp(step)
+
     def advance(self, step: int, n_steps: int, last_step: int) -> bool:
         """Move on by `n_steps`, to `step`. Tell whether a target copy is due."""
         settings, exploration = self.settings, self.ramps["exploration"]
@@ -86,7 +89,8 @@ class Clock:
             return rate
         ramp = self.ramps["rate"]
         ramp.advance(step, length)
-        first = max(1 / (1 + ramp.first_step / _STEPS_TO_HALF_RATE), _LAST_SHARE_OF_RATE)
+        earlier_steps = 0 if "learning_rate" in self.settings.given else ramp.first_step
+        first = max(1 / (1 + earlier_steps / _STEPS_TO_HALF_RATE), _LAST_SHARE_OF_RATE)
         return rate * (first + (_LAST_SHARE_OF_RATE - first) * ramp.fraction)
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The networks, the optimizer, and one update of them."""
 
 import inspect
-import pkgutil
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,6 @@ from sb3_double.agent.scales import Scales
 from sb3_double.learning.batch import Batch
 from sb3_double.learning.gradient import backpropagate, clip
 from sb3_double.learning.objective import Errors, Noise, Objective
-from sb3_double.learning.targets import RULES, TargetRule
 from sb3_double.networks.policies import MlpPolicy
 from sb3_double.replay.transfer import to_device
 from sb3_double.saving.codec import refuse_withheld
@@ -84,11 +82,11 @@ class Learner:
 
     def prepare(self) -> None:
         """Build the objective, and again whenever a network or a setting that it rests on has been replaced."""
-        settings, networks = self.settings, (self.policy.q_net, self.policy.q_net_target)
-        basis = *networks, settings.selector, settings.evaluator, settings.target_rule, settings.compile, settings.eager
-        if basis == self._built_from:
+        settings, policy = self.settings, self.policy
+        arguments = policy.q_net, policy.q_net_target, settings.selector, settings.evaluator, settings.target_rule
+        if (basis := (arguments, settings.compile, settings.eager)) == self._built_from:
             return
-        self.objective = Objective(*networks, settings.selector, settings.evaluator, find_rule(settings.target_rule))
+        self.objective = Objective(*arguments)
         self._loss = th.compile(self.objective, dynamic=False) if settings.compile else self.objective
         self.shortcuts = None if settings.eager or Shortcuts is None else Shortcuts(self.objective, settings.compile)
         self._built_from = basis
@@ -122,12 +120,3 @@ class Learner:
         accepted = inspect.signature(kind).parameters.keys() - {"params"}
         arguments = {key: value for key, value in optimizer_state["param_groups"][0].items() if key in accepted}
         self.policy.optimizer = kind(groups, **arguments)
-
-
-def find_rule(rule: str | TargetRule) -> TargetRule:
-    if not isinstance(rule, str):
-        return rule
-    try:
-        return RULES.get(rule) or pkgutil.resolve_name(rule)
-    except (ImportError, AttributeError) as error:
-        raise ValueError(f"target_rule={rule!r} cannot be imported: {error}") from error

@@ -11,11 +11,10 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.utils import get_system_info
 
 from sb3_double.agent.building import make_policy, unbuilt
-from sb3_double.agent.clock import Ramp
 from sb3_double.agent.normalization import get_state, set_state
 from sb3_double.agent.return_range import set_range
 from sb3_double.networks.extractors import GridExtractor
-from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_double.networks.policies import CnnPolicy, MultiInputPolicy
 from sb3_double.networks.storable import require_fitting
 from sb3_double.options import NAMES
 from sb3_double.replay import TimelineReplayBuffer, buffer_file
@@ -162,13 +161,16 @@ def _in_present_format(data: dict[str, Any]) -> dict[str, Any]:
 
 def _keep_extractor_of_format_1(model: Any, weights: dict[str, Any]) -> None:
     """Its default for float pictures, mid-sized ones and grids in a Dict was another than today's."""
-    policy, kwargs = model.policy_class, model.policy_kwargs
-    if "features_extractor_class" in kwargs or policy.__init__ is not MlpPolicy.__init__:
+    policy, kwargs = model.policy_class, model.settings.policy_kwargs
+    if "features_extractor_class" in kwargs or not issubclass(policy, (CnnPolicy, MultiInputPolicy)):
         return
-    former: Any = CombinedExtractor if issubclass(policy, MultiInputPolicy) else None
-    if issubclass(policy, CnnPolicy):
-        former = NatureCNN if "q_net.features_extractor.cnn.2.weight" in weights else GridExtractor
-    if former and former is not policy._default_extractor(model.observation_space, standardize=False):
+    try:
+        require_fitting(lambda: make_policy(model, 0), weights)
+    except (ValueError, TypeError):
+        is_nature = "q_net.features_extractor.cnn.2.weight" in weights
+        former = (
+            CombinedExtractor if issubclass(policy, MultiInputPolicy) else NatureCNN if is_nature else GridExtractor
+        )
         model.policy_kwargs = kwargs | {"features_extractor_class": former}
 
 
@@ -205,7 +207,9 @@ def _restore_progress(model: Any, data: dict[str, Any], changes: dict[str, Any],
     if not keeps_episode:
         model._last_obs = None
     if any(name.startswith("exploration_") for name in changes):
-        model.clock.ramps["exploration"] = Ramp(model.num_timesteps)
+        model.clock.start_ramp("exploration", model.num_timesteps)
+    if changes.keys() & {"exploration_steps", "learning_rate_steps"}:  # either sets the horizon of the rate
+        model.clock.start_ramp("rate", model.num_timesteps)
 
 
 def _restore_weights(model: Any, weights: dict[str, Any], learner: dict[str, Any] | None, changed: set[str]) -> None:

@@ -19,6 +19,7 @@ _SLACK = 1.25
 _FORGETTING = 0.2
 """How far the needed range shrinks at a refresh, towards what one batch needs. It grows at once."""
 _LOGIT_DROP_OF_NEW_ATOMS = 5.0
+_FITTING_STEPS, _FITTING_RATE = 50, 0.3
 _TOLERATED_CLIPPING = 0.01
 
 
@@ -65,7 +66,8 @@ class RangeKeeper:
         # Returns that are all equal would shrink the range until float32 could not tell its atoms apart.
         width = max(_SLACK * (high - low), 0.02 * max(abs(low), abs(high)))
         if width and (low < atoms[0] or high > atoms[-1] or 2 * width < atoms[-1] - atoms[0]):
-            move_atoms([online, target], (low + high) / 2, width)
+            for network in (online, target):
+                move_atoms(network, (low + high) / 2, width, batch.observations)
 
     def _warn_if_clipped(self, target: Any, batch: Batch) -> None:
         if self._has_warned:
@@ -107,12 +109,15 @@ def set_range(networks: list[Any], low: float, high: float) -> None:
         network.returns.set_range(low, high)
 
 
-def move_atoms(networks: list[Any], middle: float, width: float) -> None:
+def move_atoms(network: Any, middle: float, width: float, obs: Any) -> None:
     """Cover this range, and keep the distributions.
 
     The atoms move by whole places, and their spacing is doubled or halved, so that old atoms stay with their logits.
     """
-    old = networks[0].returns.atoms.numpy(force=True).astype(float)
+    network.set_training_mode(False)
+    inputs = network.preprocess(obs)
+    values, mass = (part.detach().clone() for part in network.returns.distribution(network.outputs(inputs)))
+    old = network.returns.atoms.numpy(force=True).astype(float)
     last, spacing = len(old) - 1, (old[-1] - old[0]) / (len(old) - 1)
     zoom = 2.0 ** math.ceil(math.log2(width / (last * spacing)))
     # The new atoms, as places among the old ones.
@@ -121,6 +126,20 @@ def move_atoms(networks: list[Any], middle: float, width: float) -> None:
     mixture = np.stack([np.interp(places, np.arange(last + 1), column) for column in np.eye(last + 1)], 1)
     distances = np.abs(places - places.round().clip(0, last)) / zoom
     offsets = -_LOGIT_DROP_OF_NEW_ATOMS * np.minimum(distances, 1)
-    for network in networks:
-        network.head.mix_atoms(*(th.tensor(x, dtype=th.float32).to(network.device) for x in (mixture, offsets)))
-    set_range(networks, *(old[0] + spacing * places[[0, -1]]))
+    network.head.mix_atoms(*(th.tensor(x, dtype=th.float32).to(network.device) for x in (mixture, offsets)))
+    network.returns.set_range(*(old[0] + spacing * places[[0, -1]]))
+    if zoom > 1:  # the atoms that were dropped had mass too
+        _fit_outputs(network, inputs, network.returns.project(values, mass))
+
+
+@th.enable_grad()
+def _fit_outputs(network: Any, inputs: Any, wanted: th.Tensor) -> None:
+    layers = network.head.output_layers()
+    weights = [weight for layer in layers for weight in (layer.weight, layer.bias) if weight.requires_grad]
+    optimizer = th.optim.Adam([{"params": weights}], eps=1e-4)
+    for rate in np.linspace(_FITTING_RATE / math.sqrt(layers[0].n_in), 0, _FITTING_STEPS if weights else 0).tolist():
+        loss = network.returns.loss(network.outputs(inputs), wanted).mean()
+        for weight, gradient in zip(weights, th.autograd.grad(loss, weights), strict=True):
+            weight.grad = gradient
+        optimizer.param_groups[0]["lr"] = rate
+        optimizer.step()

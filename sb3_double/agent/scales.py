@@ -33,7 +33,7 @@ class Scales:
     @th.no_grad()
     def _refresh(self, online: Any, target: Any, batch: Batch) -> None:
         device, unread, self._unread = batch.rewards.device, self._unread, []
-        rewards, discounts = (th.cat([x.to(device) for x in column], 1) for column in zip(*unread, strict=True))
+        rewards, discounts = (th.cat([x.to(device).flatten() for x in column]) for column in zip(*unread, strict=True))
         if self.settings.standardize:
             online.inputs.observe(batch.observations, batch.next_observations)
             _copy_buffers(online.inputs, target.inputs)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from sb3_double.learning.batch import Batch
 from sb3_double.learning.returns import Returns
-from sb3_double.learning.targets import TargetRule
+from sb3_double.learning.targets import TargetRule, find_rule
 
 
 class Noise(NamedTuple):
@@ -38,12 +38,15 @@ class Network(Protocol):
 
 
 class Objective(nn.Module):
-    """Turns a batch into a loss: the target, the prediction, and the distance between them."""
+    """Turns a batch into a loss: the target, the prediction, and the distance between them.
 
-    def __init__(self, online: Network, target: Network, selector: str, evaluator: str, rule: TargetRule) -> None:
+    It takes plain values and never the settings, so that the fast path can see when one changes.
+    """
+
+    def __init__(self, online: Network, target: Network, selector: str, evaluator: str, rule: str | TargetRule) -> None:
         super().__init__()
         self.online, self.target = online, target
-        self.selector, self.evaluator, self.rule = selector, evaluator, rule
+        self.selector, self.evaluator, self.rule = selector, evaluator, find_rule(rule)
 
     def forward(self, batch: Batch, noise: Noise) -> tuple[Tensor, Errors]:
         online = self.online

@@ -122,9 +122,12 @@ class Categorical(Returns):
         return self.atoms.expand_as(outputs), outputs.softmax(-1)
 
     def backup(self, next_outputs: Tensor, rewards: Tensor, discounts: Tensor) -> Tensor:
-        mass, last = next_outputs.softmax(-1), self.size - 1
-        moved = super().backup(self.atoms, rewards, discounts)
-        position = ((moved - self.atoms[0]) * (last / (self.atoms[-1] - self.atoms[0]))).clamp(0, last)
+        return self.project(super().backup(self.atoms, rewards, discounts), next_outputs.softmax(-1))
+
+    def project(self, values: Tensor, mass: Tensor) -> Tensor:
+        """Share each value's mass between the two atoms around it."""
+        last = self.size - 1
+        position = ((values - self.atoms[0]) * (last / (self.atoms[-1] - self.atoms[0]))).clamp(0, last)
         # The two shares sum to one wherever a value lands, on an atom and at the ends too.
         below = position.long().clamp(0, last - 1).expand_as(mass)
         share_above = mass * (position - below)

@@ -32,7 +32,7 @@ class InputScale(nn.Module):
     def __init__(self, like: Tensor, positions: tuple[int, ...] = (), first_gain: float = 1.0) -> None:
         super().__init__()
         self.positions = positions
-        first = {"mean": 0.0, "gain": first_gain, "deviation": 0.0, "low": th.inf, "high": -th.inf}
+        first = {"mean": 0.0, "gain": first_gain, "deviation": 0.0, "low": 0.0, "high": 0.0}
         for name, value in first.items():
             self.register_buffer(name, th.full_like(like, value))
         self.register_buffer("count", th.zeros(()))
@@ -44,8 +44,9 @@ class InputScale(nn.Module):
 
     def observe(self, rows: Tensor) -> None:
         weight = _weight_of_newest(self.count.add_(1))
-        self.low.clamp_(max=rows.amin(0, keepdim=True))
-        self.high.clamp_(min=rows.amax(0, keepdim=True))
+        # The extremes fade as the samples do, or one outlier would silence its feature for good.
+        for bound, newest, outer in ((self.low, rows.amin(0), th.minimum), (self.high, rows.amax(0), th.maximum)):
+            bound.copy_(outer(bound.lerp(self.mean, weight), newest).where(weight < 1, newest))
         span = self.high - self.low
         if self.positions:
             span = span.amax(self.positions, keepdim=True)

@@ -5,6 +5,7 @@ A rule gets the next states' expected values under the selecting and the evaluat
 learning. It returns indices and no values, so that it serves scalars and distributions alike.
 """
 
+import pkgutil
 from collections.abc import Callable
 
 import torch as th
@@ -44,3 +45,12 @@ def _lowest_at(values: Tensor, actions: Tensor) -> Choice:
 
 
 RULES: dict[str, TargetRule] = {rule.__name__: rule for rule in (double, min_of_max, td3, maxmin)}
+
+
+def find_rule(rule: str | TargetRule) -> TargetRule:
+    if not isinstance(rule, str):
+        return rule
+    try:
+        return RULES.get(rule) or pkgutil.resolve_name(rule)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"target_rule={rule!r} cannot be imported: {error}") from error

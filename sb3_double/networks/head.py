@@ -87,21 +87,21 @@ class Head(nn.Module):
 
     @th.no_grad()
     def scale_outputs(self, factor: Tensor) -> None:
-        for layer in self._output_layers():
+        for layer in self.output_layers():
             for weights in layer.parameters():
                 weights.mul_(factor)
 
     @th.no_grad()
     def mix_atoms(self, mixture: Tensor, offsets: Tensor) -> None:
         """Make each action's outputs `mixture @ outputs + offsets`."""
-        for layer in self._output_layers():
+        for layer in self.output_layers():
             for weights in layer.parameters():
                 by_atom = weights.unflatten(1, (-1, self.n_atoms))
                 by_atom.copy_(mixture @ by_atom)
         # An offset that all advantages share would be subtracted again.
-        self._output_layers()[-1].bias.unflatten(1, (-1, self.n_atoms)).add_(offsets[:, None])
+        self.output_layers()[-1].bias.unflatten(1, (-1, self.n_atoms)).add_(offsets[:, None])
 
-    def _output_layers(self) -> list[StackedLinear]:
+    def output_layers(self) -> list[StackedLinear]:
         return [self.output, self.value] if self.dueling else [self.output]
 
     @th.no_grad()

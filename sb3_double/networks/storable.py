@@ -26,7 +26,10 @@ def require_fitting(build: Callable[[], th.nn.Module], weights: dict[str, Any]) 
     try:
         with th.device("meta"):
             wanted = build().state_dict()
-    except (NotImplementedError, RuntimeError, TypeError):  # a user's extractor that needs values
+    except Exception as error:
+        if "meta" not in str(error).lower():
+            raise
+        # A user's extractor needs values to be built.
         return
     for name, tensor in wanted.items():
         if isinstance(tensor, th.Tensor) and getattr(weights.get(name), "shape", None) != tensor.shape:

@@ -33,9 +33,13 @@ def defaults_for(space: spaces.Space | None, preset: Values) -> Values:
 
 def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps: int, earlier: int = 0) -> Values:
     """For a run of `steps` more, after the agent has trained for `earlier` steps."""
-    given, values = settings.given, {}
+    given, values, warm_up = settings.given, {}, steps // 30
     if settings.exploration_steps:  # then nothing may depend on how the run is divided into calls of `learn`
-        steps, earlier = max(DEFAULT_TIMESTEPS, 5 * settings.exploration_steps), 0
+        steps, earlier, warm_up = (
+            max(DEFAULT_TIMESTEPS, 5 * settings.exploration_steps),
+            0,
+            settings.exploration_steps // 6,
+        )
     if "learning_rate" not in given:
         rate = _RATE_ON_GRIDS if has_only_grids(space) else OPTIONS["learning_rate"].default
         rate = _RATE_ON_PICTURES if any(map(is_picture, _parts(space))) else rate
@@ -51,7 +55,7 @@ def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps
     wanted = 10_000 * 2 ** math.ceil(math.log2(max(total / 10_000, 1))) if earlier else max(total, 10_000)
     capacity = min(wanted, _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES // max(step_bytes, 1))
     return values | {
-        "learning_starts": min(total // 30, 20_000),
+        "learning_starts": min(warm_up, 20_000),
         "buffer_size": max(capacity, 4 * settings.n_steps * n_envs),
         "target_update_interval": max(round(0.8 * total**0.5), 1),
     }

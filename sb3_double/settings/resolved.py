@@ -9,6 +9,8 @@ from sb3_double.settings.checks import BETWEEN_ESTIMATORS, refuse_contradictions
 
 Values = dict[str, Any]
 
+_DERIVED_WITH = {"learning_rate_steps": "learning_rate", "gradient_steps": "train_freq"}
+
 
 class Settings:
     """Has each argument of the agent as an attribute.
@@ -30,9 +32,9 @@ class Settings:
         given, before = read_options(_lift_buffer_arguments(arguments)), vars(self)
         if given.get("exploration_steps") and "exploration_fraction" in given:
             raise ValueError("Pass exploration_steps or exploration_fraction, not both.")
-        implied = _implied_by(given, before)
-        if "learning_rate_steps" in self.given:
-            implied.pop("learning_rate_steps", None)
+        # What was derived for the old value of an argument does not hold for the new one.
+        stale = {name: OPTIONS[name].default for name, cause in _DERIVED_WITH.items() if cause in given}
+        implied = _implied_by(given, before) | {name: value for name, value in stale.items() if name not in self.given}
         values = before | implied | given
         for name, option in OPTIONS.items():
             if option.needs and before[option.needs] and not values[option.needs]:
@@ -80,8 +82,6 @@ def _implied_by(given: Values, before: Values) -> Values:
         implied |= {name: OPTIONS[name].default for name in BETWEEN_ESTIMATORS}
     if "exploration_fraction" in given:
         implied["exploration_steps"] = None
-    if "learning_rate" in given:
-        implied["learning_rate_steps"] = None
     if given.get("n_quantiles"):
         implied["n_atoms"] = None
     if given.get("prioritized", before["prioritized"]) != before["prioritized"]:

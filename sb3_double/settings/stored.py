@@ -13,6 +13,8 @@ NEEDED_ONLY_TO_TRAIN = "learning_rate", "target_rule", "replay_buffer_class"
 
 
 def state_dict(settings: Settings, excluded: Collection[str]) -> dict[str, Any]:
+    # Without one of these, the file would pass for an older one.
+    excluded = [name for name in excluded if name in OPTIONS and OPTIONS[name].formerly is ...]
     values = vars(settings) | {"train_freq": (settings.train_freq.frequency, settings.train_freq.unit.value)}
     return {
         "settings": {name: value for name, value in values.items() if name not in excluded},
