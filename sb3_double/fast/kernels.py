@@ -68,10 +68,14 @@ def _row_means(out: Array, x: Array) -> list[Kernel]:
 def _layer_norm(results: list[Array], x: Array, shape: Any, weight: None, bias: None, eps: float) -> list[Kernel]:
     (out, mean, rstd), squares = results, np.empty_like(x)
     return [
-        *(*_row_means(mean, x), partial(np.subtract, x, mean, out)),
-        *(partial(np.square, out, squares), *_row_means(rstd, squares)),
+        *_row_means(mean, x),
+        partial(np.subtract, x, mean, out),
+        partial(np.square, out, squares),
+        *_row_means(rstd, squares),
         partial(np.add, rstd, np.full_like(rstd, eps), rstd),
-        *(partial(np.sqrt, rstd, rstd), partial(np.reciprocal, rstd, rstd), partial(np.multiply, out, rstd, out)),
+        partial(np.sqrt, rstd, rstd),
+        partial(np.reciprocal, rstd, rstd),
+        partial(np.multiply, out, rstd, out),
     ]
 
 
@@ -80,10 +84,15 @@ def _layer_norm_backward(results: list[Array], grad: Array, x: Array, shape: Any
     out, (mean, rstd, *_) = results[0], saved
     y, means = np.empty_like(out), np.empty_like(mean)
     return [
-        *(partial(np.subtract, x, mean, y), partial(np.multiply, y, rstd, y)),
-        *(partial(np.multiply, grad, y, out), *_row_means(means, out), partial(np.multiply, y, means, y)),
-        *(*_row_means(means, grad), partial(np.subtract, grad, means, out)),
-        *(partial(np.subtract, out, y, out), partial(np.multiply, out, rstd, out)),
+        partial(np.subtract, x, mean, y),
+        partial(np.multiply, y, rstd, y),
+        partial(np.multiply, grad, y, out),
+        *_row_means(means, out),
+        partial(np.multiply, y, means, y),
+        *_row_means(means, grad),
+        partial(np.subtract, grad, means, out),
+        partial(np.subtract, out, y, out),
+        partial(np.multiply, out, rstd, out),
     ]
 
 

@@ -25,7 +25,8 @@ class ArrayInput(nn.Module):
         is_image = is_image_space(space)
         self.is_for_convolutions = is_image and isinstance(extractor, Convolutions)
         self.divisor = 255.0 if is_image and normalize_images else 1.0
-        self.n_classes, self.has_origin, self.scale = 0, False, None
+        self.n_classes, self.has_origin = 0, False
+        self.scale: InputScale | None = None
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
             offsets = th.as_tensor(sizes.cumsum() - sizes - np.ravel(space.start), dtype=th.int64)
@@ -73,9 +74,9 @@ class ArrayInput(nn.Module):
 class DictInput(nn.Module):
     def __init__(self, space: spaces.Dict, extractor: nn.Module, *options: bool) -> None:
         super().__init__()
-        readers = extractor.extractors if type(extractor) in KNOWN_EXTRACTORS else dict.fromkeys(space, extractor)
+        readers: Any = extractor.extractors if type(extractor) in KNOWN_EXTRACTORS else dict.fromkeys(space, extractor)
         self.keys = list(space)
-        self.parts = nn.ModuleList(ArrayInput(space[key], readers[key], *options) for key in space)  # type: ignore[index]
+        self.parts = nn.ModuleList(ArrayInput(space[key], readers[key], *options) for key in space)
 
     def forward(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
         return {key: part(obs[key]) for key, part in zip(self.keys, self.parts, strict=True)}

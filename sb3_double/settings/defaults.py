@@ -35,11 +35,8 @@ def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps
     """For a run of `steps` more, after the agent has trained for `earlier` steps."""
     given, values, warm_up = settings.given, {}, steps // 30
     if settings.exploration_steps:  # then nothing may depend on how the run is divided into calls of `learn`
-        steps, earlier, warm_up = (
-            max(DEFAULT_TIMESTEPS, 5 * settings.exploration_steps),
-            0,
-            settings.exploration_steps // 6,
-        )
+        steps, earlier = max(DEFAULT_TIMESTEPS, 5 * settings.exploration_steps), 0
+        warm_up = settings.exploration_steps // 6
     if "learning_rate" not in given:
         rate = _RATE_ON_GRIDS if has_only_grids(space) else OPTIONS["learning_rate"].default
         rate = _RATE_ON_PICTURES if any(map(is_picture, _parts(space))) else rate
