@@ -1,5 +1,7 @@
 """Small environments and helpers that the tests share."""
 
+import sys
+
 import gymnasium as gym
 import numpy as np
 import torch as th
@@ -9,6 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import nn
 
 QUICK = {"learning_starts": 20, "batch_size": 8, "buffer_size": 200, "target_update_interval": 30, "seed": 0}
+QUICK_WORKERS = {"start_method": "fork" if sys.platform == "linux" else None}
 TEXTBOOK = {"standardize": False, "layer_norm": False}
 SMALL_NETWORK = {"net_arch": [8, 8]}
 

@@ -21,7 +21,7 @@ from sb3_double.fast.proven import Proven
 from sb3_double.networks.inputs import floats_channels_last
 from sb3_double.replay.transfer import in_one_transfer
 
-needs_compiler = pytest.mark.skipif(shutil.which("g++") is None, reason="no C++ compiler")
+needs_compiler = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="no C++ compiler")
 needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="no GPU")
 SLOPED = nn.LeakyReLU
 MIX = {"dueling": "max", "prioritized": True, "n_steps": 3, "n_atoms": 11, "noisy": True, "action_masking": True}

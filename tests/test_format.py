@@ -20,7 +20,7 @@ from sb3_double import DHDDQL, DNDDQL, CnnPolicy, DoubleDQN, Rainbow, TimelineRe
 from sb3_double.networks.q_network import QNetwork
 from sb3_double.saving.archive import FORMAT
 
-FOLDERS = sorted(Path(__file__).parent.glob("format_*"))
+FOLDERS = [Path(__file__).parent / f"format_{number}" for number in range(1, FORMAT + 1)]
 TINY_CNN = {"features_extractor_kwargs": {"features_dim": 2, "n_filters": 1}}
 
 

@@ -10,7 +10,7 @@ from tasks import GRID, QUICK, VECTOR, Noise
 
 from sb3_double import C51, CnnPolicy
 
-FOLDER = Path(__file__).parent / "format_1_networks"
+FOLDER = Path(__file__).parent / "former_networks"
 
 
 class PassingThrough(CnnPolicy):

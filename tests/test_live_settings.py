@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch as th
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.utils import LinearSchedule
+from stable_baselines3.common.utils import ConstantSchedule, LinearSchedule
 from tasks import QUICK, Noise, assert_same_weights
 
 from sb3_double import DNDDQL, DoubleDQN
@@ -95,6 +95,17 @@ def test_a_new_schedule_for_the_rate_is_followed():
     model = DoubleDQN("MlpPolicy", Noise(), **QUICK)
     model.learning_rate = LinearSchedule(1e-2, 1e-3, 0.1)
     assert model.learn(40).policy.optimizer.param_groups[0]["lr"] == 1e-3
+
+
+def test_schedules_that_are_replaced_in_sb3s_way_are_followed_and_stored(tmp_path):
+    model = DoubleDQN("MlpPolicy", Noise(), **QUICK)
+    model.lr_schedule, model.exploration_schedule = ConstantSchedule(0.03), lambda _: 0.7
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="Pass exploration_schedule to load again"):
+        DoubleDQN.load(tmp_path / "model", Noise()).learn(40)
+    ways = {"trusted": True}, {"exploration_schedule": lambda _: 0.7}
+    for each in (model, *(DoubleDQN.load(tmp_path / "model", Noise(), **way) for way in ways)):
+        assert (each.learn(40).policy.optimizer.param_groups[0]["lr"], each.exploration_rate) == (0.03, 0.7)
 
 
 @pytest.mark.parametrize(("before", "after"), [(1, 8), (8, 1)])

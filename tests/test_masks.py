@@ -5,7 +5,7 @@ import pytest
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import SubprocVecEnv
-from tasks import QUICK, Chain, Noise
+from tasks import QUICK, QUICK_WORKERS, Chain, Noise
 
 from sb3_double import DNDDQL, DoubleDQN, RecordActionMasks
 from sb3_double.presets import AGENTS
@@ -40,7 +40,7 @@ def test_the_mask_survives_a_time_limit(n_steps):
 
 def test_worker_processes_need_the_wrapper():
     def make(wrapper):
-        processes = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+        processes = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": QUICK_WORKERS}
         return make_vec_env(lambda: Chain(masked=True), wrapper_class=wrapper, **processes)
 
     with pytest.raises(ValueError, match="RecordActionMasks"):

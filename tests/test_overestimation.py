@@ -14,6 +14,7 @@ from sb3_contrib import QRDQN
 from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
+from tasks import QUICK_WORKERS
 
 from sb3_double.envs import FiniteMDP, FiniteMDPEnv, Outcome, WengGrid
 from sb3_double.overestimation import measure_overestimation
@@ -229,7 +230,7 @@ def test_worker_processes_are_copied_and_survive_a_failed_copy(tmp_path):
         monitor_dir=str(tmp_path),
         wrapper_class=lambda env: TransformReward(env, lambda reward: 2 * reward),
         vec_env_cls=SubprocVecEnv,
-        vec_env_kwargs={"start_method": "fork"},
+        vec_env_kwargs=QUICK_WORKERS,
     )
     model = constant_agent(env, 0.0, gamma=0.9)
     assert measure_overestimation(model).actual == pytest.approx(2 * mean_return(4, 0.9))

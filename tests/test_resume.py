@@ -242,6 +242,7 @@ DoubleDQN("MlpPolicy", make_vec_env(Counter, **workers)).learn(10**9, [ResumeCal
 """
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks, and signals a process group")
 @pytest.mark.parametrize(("number", "has_workers"), [(signal.SIGTERM, False), (signal.SIGINT, True)])
 def test_a_signal_leaves_a_checkpoint_and_then_ends_the_process(number, has_workers, tmp_path):
     command = [sys.executable, "-c", RUN_UNTIL_SIGNALLED, tmp_path / "run", str(has_workers)]

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import pickle
-import resource
 import signal
 import subprocess
 import sys
@@ -60,6 +59,7 @@ def test_a_few_kills_while_saving():
 
 @pytest.mark.parametrize("method", SAVES)
 def test_a_full_disk_leaves_the_old_file(model, path, method):
+    resource = pytest.importorskip("resource")
     getattr(model, method)(path)
     good, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     previous = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

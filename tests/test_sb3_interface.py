@@ -236,7 +236,7 @@ def test_importing_the_package_is_light():
     {
         ComposedDQN: "_setup_model _wrap_env _setup_learn _sample_action _store_transition _on_step "
         "_update_current_progress_remaining _update_learning_rate collect_rollouts train "
-        "dump_logs set_random_seed set_parameters",
+        "_setup_lr_schedule dump_logs set_random_seed set_parameters",
         MlpPolicy: "_build _get_constructor_parameters make_q_net obs_to_tensor",
         QNetwork: "_predict _get_constructor_parameters make_features_extractor set_training_mode",
         ResumeCallback: "_init_callback _on_training_start _on_rollout_start _on_step",

@@ -15,7 +15,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule, TrainFreq
-from stable_baselines3.common.utils import configure_logger, set_random_seed, should_collect_more_steps
+from stable_baselines3.common.utils import FloatSchedule, configure_logger, set_random_seed, should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from stable_baselines3.dqn import DQN
 
@@ -170,6 +170,9 @@ class ComposedDQN(DQN):
         if "seed" in changed and "learner" in vars(self):
             self._seed(self.seed)
 
+    def _setup_lr_schedule(self) -> None:
+        vars(self)["lr_schedule"] = FloatSchedule(self.learning_rate)
+
     def _seed(self, seed: int | None) -> None:
         # Adding the steps keeps a loaded run from meeting the first episodes again.
         self._unused_seed = None if seed is None else (seed + self.num_timesteps) % 2**32
@@ -272,7 +275,7 @@ class ComposedDQN(DQN):
         return result
 
     def _require_trainable(self) -> None:
-        for name in NEEDED_ONLY_TO_TRAIN:
+        for name in (*NEEDED_ONLY_TO_TRAIN, "exploration_schedule"):
             refuse_withheld(name, getattr(self, name))
         if self.compile:
             require_compiler(self.device)

@@ -32,4 +32,5 @@ class _Setting:
 def expose_settings(agent: Agent) -> Agent:
     for name in OPTIONS:
         setattr(agent, name, _Setting(name))
+    agent.lr_schedule = _Setting("learning_rate")  # type: ignore[attr-defined]  # what SB3's users often set instead
     return agent

@@ -64,7 +64,7 @@ def save(model: Any, path: File, kind: str, exclude: set[str], include: set[str]
     state_dict_names, variable_names = model._get_torch_save_params()
     unsaved |= exclude - include | {name.partition(".")[0] for name in state_dict_names + variable_names}
 
-    normalizer = model.get_vec_normalize_env()
+    normalizer, schedule = model.get_vec_normalize_env(), model.exploration_schedule
     data = {
         "agent": _agent_name(type(model)),
         **{name: getattr(model, name) for name in (*_TASK, "n_envs")},
@@ -73,6 +73,7 @@ def save(model: Any, path: File, kind: str, exclude: set[str], include: set[str]
         "clock": model.clock.state_dict(),
         "learner": model.learner.state_dict(),
         "generators": model._generators,
+        "own_exploration": schedule if repr(schedule) != repr(model.clock.exploration_schedule()) else None,
         "attributes": {name: value for name, value in vars(model).items() if name not in _BUILT_IN | unsaved},
         "normalization": get_state(normalizer) if normalizer and kind == "checkpoint" else model._stored_normalization,
     }
@@ -128,6 +129,7 @@ def load(
         spaces = data["observation_space"], data["action_space"]
         model = unbuilt(cls, data["policy_class"], env, spaces, data["n_envs"], device)
 
+        schedule = changes.pop("exploration_schedule", data.get("own_exploration"))
         changes = _restore_attributes(model, data["attributes"], changes)
         defaults = defaults_for(model.observation_space, cls.preset)
         stored = stored_settings.read(data, defaults, trusted)
@@ -143,6 +145,8 @@ def load(
             _keep_extractor_of_format_1(model, weights["policy"])
         require_fitting(lambda: make_policy(model, 0), weights["policy"])
         model._setup_model()
+        if schedule and not any(name.startswith("exploration_") for name in changes):
+            model.exploration_schedule = schedule
         if "seed" not in changed:
             model._generators |= data["generators"]
         _restore_weights(model, weights, data["learner"], changed)
