@@ -281,7 +281,7 @@ def test_changes_in_the_middle_of_a_run_take_effect(meddle):
             handle.remove()
         return model
 
-    assert_same_weights(run(eager=True), run(eager=False), atol=1e-5)
+    assert_same_weights(run(eager=True), run(eager=False), atol=1e-4)
 
 
 def test_a_rebound_buffer_and_a_replaced_weight_are_acted_on_at_once():

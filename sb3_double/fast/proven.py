@@ -78,11 +78,18 @@ class Proven:
             recording = Recording(self._function, inputs)
         # Rounding can break a tie between actions either way. A tie is in one trial's rows, and a fault in all.
         for trial in range(_TRIALS):
-            others = [np.resize(x[trial::_TRIALS] if len(x) >= _TRIALS else x[..., ::-1], x.shape) for x in inputs]
+            others = [_varied(array, trial) for array in inputs]
             replayed, plain = recording.run(others), self._function(*map(th.from_numpy, others))
             if all(map(_agree, tree_leaves(replayed), tree_leaves(plain))):
                 return recording
         raise ArithmeticError("its result differs from the plain one")
+
+
+def _varied(array: np.ndarray, trial: int) -> np.ndarray:
+    """Other values than were recorded, but still valid ones."""
+    if len(array) >= _TRIALS:
+        return np.resize(array[trial::_TRIALS], array.shape)
+    return (array[..., ::-1] if array.dtype.kind == "f" else array[::-1]).copy()
 
 
 def _agree(replayed: Tensor, plain: Tensor) -> bool:
