@@ -105,7 +105,12 @@ class Options(TypedDict, total=False):
     standardize: Annotated[
         Flag, Option(True, "Learns alike in any units of observations and rewards.", "never", formerly=False)
     ]
-    layer_norm: Annotated[Flag, Option(True, "Normalises each hidden dense layer.", "never", formerly=False)]
+    layer_norm: Annotated[
+        Flag | Literal["inner"],
+        Option(
+            True, "Normalises the hidden dense layers. `'inner'` spares the last of several.", "never", formerly=False
+        ),
+    ]
     n_estimators: Annotated[
         Count, Option(1, "The number of Q-functions. Over 2 need `'maxmin'` or your rule.", "never")
     ]

@@ -40,7 +40,7 @@ CHOICES = {
     "precision": ["float32", "bfloat16"],
     "eager": [False, True],
     "standardize": [False, True],
-    "layer_norm": [False, True],
+    "layer_norm": [False, True, "inner"],
     "optimizer": ["adam", "rmsprop"],
 }
 

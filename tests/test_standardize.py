@@ -102,7 +102,7 @@ def test_pictures_lose_their_background_and_keep_one_scale_for_each_channel():
 
 
 def test_the_unit_waits_for_a_reward_and_then_follows_the_rewards():
-    unit = RewardUnit()
+    unit = RewardUnit(3)
     assert (unit.observe(th.zeros(2, 4)), unit.inverse) == (1, 0)
     for step in range(400):
         unit.observe(th.tensor([[3e-6, -4e-6]]) * (1 if step < 10 else 100))
@@ -157,6 +157,19 @@ def test_layer_norm_normalises_each_estimators_rows_apart(agent):
         hidden = (hidden - hidden.mean(1, keepdim=True)) / (hidden.var(1, correction=0, keepdim=True) + 1e-5).sqrt()
         expected = hidden.relu() @ head.output.weight[estimator].T + head.output.bias[estimator, :, 0]
         np.testing.assert_allclose(model.q_values(obs.numpy())[estimator], expected.detach(), atol=1e-5)
+
+
+def test_inner_spares_the_last_of_several_layers_and_is_the_default_on_vectors():
+    def follows_the_scale_of(layer, **options):
+        model = DoubleDQN("MlpPolicy", Noise(), seed=0, **options)
+        before = model.q_values(np.ones(3))
+        for weight in model.q_net.head.hidden[layer].parameters():
+            weight.data *= 4
+        return not np.allclose(model.q_values(np.ones(3)), before, atol=1e-3)
+
+    assert [follows_the_scale_of(0), follows_the_scale_of(1)] == [False, True]
+    assert not follows_the_scale_of(1, layer_norm=True)
+    assert not follows_the_scale_of(0, policy_kwargs={"net_arch": [8]})
 
 
 def test_the_buffer_keeps_raw_data():

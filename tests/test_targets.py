@@ -51,13 +51,13 @@ def slow_row_loss(model, predicted, following, reward, discount):
         return sum(p * (np.log(p) - log_q) for p, log_q in zip(target, predicted.log_softmax(0), strict=True) if p > 0)
     # With `standardize`, the outputs and the loss are in a unit of the network's own.
     total, reward = 0, reward / unit_of(model)
-    kappa = 0.05 if model.n_quantiles and model.standardize else 1
+    kappa = 1 if not model.standardize else 0.015 if model.n_quantiles else 0.3
     for index, value in enumerate(predicted):
         for target in reward + discount * following:
             error = target - value
-            huber = 0.5 * error**2 / kappa if abs(error) < kappa else abs(error) - 0.5 * kappa
+            huber = 0.5 * error**2 if abs(error) < kappa else kappa * (abs(error) - 0.5 * kappa)
             if model.n_quantiles:
-                total += abs((index + 0.5) / len(predicted) - float(error < 0)) * huber / len(following)
+                total += abs((index + 0.5) / len(predicted) - float(error < 0)) * huber / kappa / len(following)
             else:
                 total += huber if model.loss == "huber" else error**2
     return total

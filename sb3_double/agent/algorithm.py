@@ -112,11 +112,12 @@ class ComposedDQN(DQN):
         An argument left at None gets the agent's default for the kind of observation.
         """
         given = {name: value for name, value in locals().items() if name in NAMES and value is not None}
+        given |= options
         super().__init__(building.own_policy(policy), env, verbose=verbose, device=device, _init_setup_model=False)  # type: ignore[arg-type]
         space, preset = self.observation_space if self.env else None, self.preset
         if has_only_grids(space) and building.has_own_convolutions(self.policy_class, policy_kwargs):
             preset = preset | self.preset_on_grids
-        self.settings = Settings(defaults_for(space, preset), preset).changed(given | options)
+        self.settings = Settings(defaults_for(space, preset, given), preset).changed(given)
         self.clock = Clock(self.settings)
         self._generators: dict[str, np.random.Generator] = {}
         find_rule(self.settings.target_rule)

@@ -131,7 +131,7 @@ def load(
 
         schedule = changes.pop("exploration_schedule", data.get("own_exploration"))
         changes = _restore_attributes(model, data["attributes"], changes)
-        defaults = defaults_for(model.observation_space, cls.preset)
+        defaults = defaults_for(model.observation_space, cls.preset, data["settings"])
         stored = stored_settings.read(data, defaults, trusted)
         model.settings.adopt(stored_settings.changed(stored, changes))
         changed = model.settings.differences(stored)

@@ -52,7 +52,7 @@ class Returns(nn.Module):
 class Scalar(Returns):
     def __init__(self, huber: bool = False, unit: RewardUnit | None = None) -> None:
         super().__init__(unit)
-        self.huber = huber
+        self.huber, self.threshold = huber, 1.0 if unit is None else 3 / unit.n_rewards
 
     def mean(self, outputs: Tensor) -> Tensor:
         return self.in_task_units(outputs.squeeze(-1))
@@ -61,7 +61,7 @@ class Scalar(Returns):
         errors = (outputs - targets).squeeze(-1)
         if not self.huber:
             return errors * errors
-        slope = errors.detach().clamp(-1, 1)
+        slope = errors.detach().clamp(-self.threshold, self.threshold)
         return slope * (errors - 0.5 * slope)
 
     def loss_in_task_units(self, loss: Tensor) -> Tensor:
@@ -79,8 +79,8 @@ class Quantile(Returns):
     def __init__(self, n_quantiles: int, unit: RewardUnit | None = None) -> None:
         super().__init__(unit)
         self.size = n_quantiles
-        # Errors below κ count by their square, which blurs the quantiles. The unit is several rewards wide.
-        self.kappa = 1.0 if unit is None else 0.05
+        # Errors below κ count by their square, which blurs the quantiles.
+        self.kappa = 1.0 if unit is None else 0.15 / unit.n_rewards
         self.register_buffer("levels", (th.arange(n_quantiles)[:, None] + 0.5) / n_quantiles, persistent=False)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:

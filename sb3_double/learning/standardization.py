@@ -8,7 +8,6 @@ import torch as th
 from torch import Tensor, nn
 
 _LARGEST_INPUT = 10.0
-_REWARDS_PER_UNIT = 3.0
 
 
 def _weight_of_newest(count: Tensor) -> Tensor:
@@ -65,24 +64,25 @@ class InputScale(nn.Module):
 
 
 class RewardUnit(nn.Module):
-    """The unit that values are learned in: a few times the rewards' root mean square."""
+    """The unit that values are learned in: `n_rewards` times the rewards' root mean square."""
 
     size: Tensor
     inverse: Tensor
     """0 until there has been a reward, since any guess would suit only some tasks"""
     count: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, n_rewards: float) -> None:
         super().__init__()
+        self.n_rewards = n_rewards
         for name, value in {"size": 1.0, "inverse": 0.0, "count": 0.0}.items():
             self.register_buffer(name, th.tensor(value))
 
     def observe(self, rewards: Tensor) -> Tensor:
         """Returns the factor on the network's outputs that keeps their meaning."""
         is_known, before = self.inverse > 0, self.size.clone()
-        mean_square = th.where(is_known, (self.size / _REWARDS_PER_UNIT).square(), 0.0)
+        mean_square = th.where(is_known, (self.size / self.n_rewards).square(), 0.0)
         weight = (rewards.numel() * _weight_of_newest(self.count.add_(rewards.numel()))).clamp(max=1)
-        size = _REWARDS_PER_UNIT * mean_square.lerp(rewards.square().mean(), weight).sqrt()
+        size = self.n_rewards * mean_square.lerp(rewards.square().mean(), weight).sqrt()
         self.size.copy_(size.where(size > 0, before))
         self.inverse.copy_(th.where(is_known | (size > 0), 1 / self.size, 0.0))
         return th.where(is_known, before / self.size, 1.0)

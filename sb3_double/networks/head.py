@@ -30,12 +30,13 @@ class Head(nn.Module):
         dueling: str | bool,
         shared_bias: bool,
         sigma: float | None,
-        layer_norm: bool,
+        layer_norm: bool | str,
     ) -> None:
         super().__init__()
         self.n_estimators, self.n_shared, self.n_actions, self.n_atoms = n_estimators, n_shared, n_actions, n_atoms
         self.dueling, self.has_streams = dueling, bool(dueling and hidden)
-        self.layer_norm, self.noise_size = layer_norm, 0
+        self.n_normalized = max(len(hidden) - 1, 1) if layer_norm == "inner" else len(hidden) if layer_norm else 0
+        self.noise_size = 0
 
         def linear(slices: int, n_in: int, n_out: int, n_biases: int) -> StackedLinear:
             layer = StackedLinear(slices, n_in, n_out, n_biases, sigma, self.noise_size)
@@ -60,7 +61,7 @@ class Head(nn.Module):
             if depth == self.n_shared:
                 x = self._branch(x, n_minibatches)
             x = layer(x, noise)
-            if self.layer_norm and x.shape[-1] >= _NARROWEST_NORMALIZED:
+            if depth < self.n_normalized and x.shape[-1] >= _NARROWEST_NORMALIZED:
                 x = nn.functional.layer_norm(x, x.shape[-1:])
             x = activation(x)
         x = self._branch(x, n_minibatches)

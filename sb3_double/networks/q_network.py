@@ -55,7 +55,7 @@ class QNetwork(StorablePolicy):
         n_quantiles: int | None = None,
         loss: str | None = None,
         standardize: bool = False,
-        layer_norm: bool = False,
+        layer_norm: bool | str = False,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__(
@@ -67,7 +67,8 @@ class QNetwork(StorablePolicy):
         )
         self._arguments = arguments
         self.n_estimators = n_estimators
-        unit = RewardUnit() if standardize and not n_atoms else None  # atoms follow the values by themselves
+        # Without its normalisation, the last layer is slower to reach large outputs. Atoms need no unit.
+        unit = RewardUnit(10 if layer_norm == "inner" else 3) if standardize and not n_atoms else None
         self.returns: Returns = (
             Categorical(n_atoms)
             if n_atoms
@@ -106,12 +107,12 @@ class QNetwork(StorablePolicy):
 
     @property
     def device(self) -> th.device:
-        return next(self.head.parameters()).device
+        return self.head.output.bias.device
 
     @property
     def is_plain(self) -> bool:
         """Any layer that we do not know may have modes, or state in Python."""
-        return all(type(module) in _PLAIN_LAYERS or type(module) is QNetwork for module in self.modules())
+        return all(type(module) in _PLAIN_LAYERS or type(module) is QNetwork for module in _layers(self))
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         if self.features_extractor_class is NatureCNN:
@@ -189,7 +190,7 @@ class QNetwork(StorablePolicy):
 
     def set_training_mode(self, mode: bool) -> None:
         """Switching costs as much as a small forward pass, so plain layers stay in evaluation mode."""
-        if not self.is_plain if mode else any(module.training for module in self.modules()):
+        if not self.is_plain if mode else any(module.training for module in _layers(self)):
             self.train(mode)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
@@ -201,6 +202,14 @@ class QNetwork(StorablePolicy):
 
 NETWORK_OPTIONS = tuple(inspect.getfullargspec(QNetwork).kwonlyargs)
 """The agent's options that the policy is built from."""
+
+
+def _layers(root: nn.Module) -> list[Any]:
+    """As `modules()`, which also makes up names and so takes five times as long. This runs at every plain step."""
+    layers: list[Any] = [root]
+    for layer in layers:
+        layers += [child for child in layer._modules.values() if child is not None]
+    return layers
 
 
 def _copy(obs: PyTorchObs) -> PyTorchObs:

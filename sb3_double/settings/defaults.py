@@ -24,10 +24,12 @@ def has_only_grids(space: spaces.Space | None) -> bool:
     return any(map(is_grid, _parts(space))) and not any(map(is_picture, _parts(space)))
 
 
-def defaults_for(space: spaces.Space | None, preset: Values) -> Values:
+def defaults_for(space: spaces.Space | None, preset: Values, given: Values) -> Values:
     values = {name: option.default for name, option in OPTIONS.items()}
     if any(map(is_grid, _parts(space))):
         values["batch_size"] = 32
+    elif all(isinstance(part, spaces.Box) for part in _parts(space)) and not (preset | given).get("n_atoms"):
+        values["layer_norm"] = "inner"  # normalising the last layer too made the control of smooth systems unsteady
     return read_options(values | preset)
 
 
