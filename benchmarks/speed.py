@@ -2,6 +2,7 @@
 
 python benchmarks/speed.py [small burst grid pong] [--rounds 25] [--device cuda] [--only Double]
 
+Our agents are the textbook ones, but for "default network", which has `standardize` and `layer_norm`.
 SBX and Tianshou join if the `peers` extra is installed, except on the grid, which needs the `minatar` extra.
 """
 
@@ -39,6 +40,8 @@ OURS = {
     "ComposedDQN, compiled": (ComposedDQN, {"compile": True}, STOCK),
     "ComposedDQN, bfloat16": (ComposedDQN, {"precision": "bfloat16"}, STOCK),
     DOUBLE: (DoubleDQN, {}, STOCK),
+    "DoubleDQN, default network": (DoubleDQN, {"standardize": True, "layer_norm": "inner"}, STOCK),
+    "DoubleDQN, eager": (DoubleDQN, {"eager": True}, STOCK),
     "DoubleDQN, compiled": (DoubleDQN, {"compile": True}, STOCK),
     "DoubleDQN, bfloat16": (DoubleDQN, {"precision": "bfloat16"}, STOCK),
     "DHDDQL": (DHDDQL, {}, STOCK),
@@ -52,6 +55,8 @@ ROWS = {
     "small": [
         "ComposedDQN",
         DOUBLE,
+        "DoubleDQN, default network",
+        "DoubleDQN, eager",
         "DoubleDQN, compiled",
         "DHDDQL",
         "DNDDQL",
@@ -59,10 +64,11 @@ ROWS = {
         "ComposedDQN, quantiles",
     ],
     "burst": ["ComposedDQN", "ComposedDQN, compiled", "ComposedDQN, bfloat16"],
-    "grid": ["ComposedDQN", DOUBLE, "DHDDQL", "DNDDQL", "Rainbow"],
+    "grid": ["ComposedDQN", DOUBLE, "DoubleDQN, default network", "DHDDQL", "DNDDQL", "Rainbow"],
     "pong": [
         "ComposedDQN",
         DOUBLE,
+        "DoubleDQN, default network",
         "DoubleDQN, bfloat16",
         "DHDDQL",
         "DNDDQL",

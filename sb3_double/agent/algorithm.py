@@ -109,7 +109,7 @@ class ComposedDQN(DQN):
     ) -> None:
         """Takes every argument of SB3's `DQN` with the same meaning and unit, and the options below.
 
-        An argument left at None gets the agent's default for the kind of observation.
+        An argument left at None gets a default that suits the observations, the step budget and the environments.
         """
         given = {name: value for name, value in locals().items() if name in NAMES and value is not None}
         given |= options
@@ -121,10 +121,8 @@ class ComposedDQN(DQN):
         self.clock = Clock(self.settings)
         self._generators: dict[str, np.random.Generator] = {}
         find_rule(self.settings.target_rule)
-        if self.env is not None:
-            self.settings.derive(
-                defaults_for_run(self.settings, self.observation_space, self.n_envs, DEFAULT_TIMESTEPS)
-            )
+        if space is not None:
+            self.settings.derive(defaults_for_run(self.settings, space, self.n_envs, DEFAULT_TIMESTEPS))
         self._follow_settings(NAMES)
         if _init_setup_model:
             self._setup_model()
@@ -283,10 +281,8 @@ class ComposedDQN(DQN):
 
     def _follow_policys_device(self) -> None:
         """After `policy.to(device)`, the batches and the optimizer's state must move too."""
-        if (device := self.policy.q_net.device).type != self.device.type or self.device.index not in (
-            None,
-            device.index,
-        ):
+        device = self.policy.q_net.device
+        if device.type != self.device.type or self.device.index not in (None, device.index):
             self.device = self.replay_buffer.device = device
             self.policy.optimizer.load_state_dict(self.policy.optimizer.state_dict())
 
