@@ -40,7 +40,7 @@ class Proven:
         self._function, self._module, self._is_recordable = function, module, is_recordable
         self._differentiated, self._compiled = differentiated, compiled
         self._watch: Watch | None = None
-        self._is_possible, self._has_failed, self._debt = False, False, 0
+        self._is_possible, self._has_failed, self._debt, self._n_declined = False, False, 0, 0
         self.recordings: dict[tuple[Any, ...], Recording | CompiledRecording] = {}
 
     def __call__(self, *inputs: np.ndarray) -> Any:
@@ -57,6 +57,10 @@ class Proven:
 
     def _recording_for(self, inputs: Sequence[np.ndarray]) -> Recording | CompiledRecording | None:
         self._debt -= self._debt > 0
+        if self._watch and not self._is_possible:  # the plain path is always right, so there is no hurry to look
+            self._n_declined += 1
+            if self._n_declined % _COST_OF_RECORDING:
+                return None
         if self._watch is None or not self._watch.is_unchanged:
             self._watch = Watch(self._module, [*self._differentiated.parameters()] if self._differentiated else [])
             self._is_possible, self.recordings = self._is_recordable() and not self._watch.has_users_code, {}

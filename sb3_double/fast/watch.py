@@ -7,8 +7,8 @@ import torch as th
 from torch import Tensor, nn
 
 _MODULE_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
-_INERT = vars(nn.Module()).keys() - {"training", *_MODULE_HOOKS}
-"""Every module's bookkeeping, which no forward pass depends on, or which is watched entry by entry."""
+_INERT = vars(nn.Module()).keys() - {*_MODULE_HOOKS}
+"""Every module's bookkeeping, which no plain layer's pass depends on, or which is watched entry by entry."""
 _TENSOR_HOOKS = attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
 _GRADIENT_FLAGS = attrgetter("requires_grad", "_backward_hooks", "_post_accumulate_grad_hooks")
 _FORWARD = attrgetter("forward")
@@ -28,17 +28,15 @@ class Watch:
 
     def __init__(self, root: nn.Module, differentiated: list[Tensor]) -> None:
         modules = list(root.modules())
-        self._tables: list[Any] = [
-            table
-            for module in modules
-            for table in (vars(module), module._modules, module._parameters, module._buffers)
-        ]
-        self._tables = [table for table in self._tables if table]
+        called = [module for module in modules if type(module) is not nn.ModuleList]
+        tables: list[Any] = [*map(vars, called), *(module._modules for module in modules)]
+        tables += [table for module in called for table in (module._parameters, module._buffers)]
+        self._tables = [table for table in tables if table]
         entries = [(table, key, value) for table in self._tables for key, value in table.items() if key not in _INERT]
         self._owners, self._keys, self._values = zip(*entries, strict=True)
         self._tensors = [value for value in self._values if isinstance(value, Tensor)]
         self._classes, self._differentiated = list({*map(type, modules)}), differentiated
-        self._hooks = [getattr(module, name) for module in modules for name in _MODULE_HOOKS]
+        self._hooks = [getattr(module, name) for module in called for name in _MODULE_HOOKS]
         self._hooks += [getattr(nn.modules.module, f"_global{name}") for name in _MODULE_HOOKS]
         self._hooks += [hooks for weight in differentiated for hooks in _TENSOR_HOOKS(weight) if hooks is not None]
         self._snapshot = self._look()

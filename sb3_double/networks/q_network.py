@@ -191,7 +191,7 @@ class QNetwork(StorablePolicy):
     def set_training_mode(self, mode: bool) -> None:
         """Switching costs as much as a small forward pass, so plain layers stay in evaluation mode."""
         if not self.is_plain if mode else any(module.training for module in _layers(self)):
-            self.train(mode)
+            _set_mode(self, mode)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
         return self(observation).argmax(1) + int(self.action_space.start)
@@ -210,6 +210,17 @@ def _layers(root: nn.Module) -> list[Any]:
     for layer in layers:
         layers += [child for child in layer._modules.values() if child is not None]
     return layers
+
+
+def _set_mode(module: nn.Module, mode: bool) -> None:
+    """As `train`, at a fraction of its cost. Any other layer than ours may have a `train` of its own."""
+    if type(module) is not QNetwork and type(module) not in _PLAIN_LAYERS:
+        module.train(mode)
+        return
+    vars(module)["training"] = mode
+    for child in module._modules.values():
+        if child is not None:
+            _set_mode(child, mode)
 
 
 def _copy(obs: PyTorchObs) -> PyTorchObs:
