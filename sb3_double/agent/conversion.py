@@ -13,9 +13,10 @@ from sb3_double.agent.clock import Ramp
 from sb3_double.networks.extractors import NatureConvolutions
 from sb3_double.networks.layers import PerSlice
 from sb3_double.networks.q_network import QNetwork
-from sb3_double.options import NAMES, OPTIONS, read_options
+from sb3_double.options import NAMES, read_options
 from sb3_double.replay.foreign import copy_transitions
 from sb3_double.settings import Settings
+from sb3_double.settings.defaults import defaults_for
 
 _STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
 _COUNTERS = ("num_timesteps", "_total_timesteps", "_n_updates", "_episode_num", "_current_progress_remaining")
@@ -26,10 +27,10 @@ def from_dqn(cls: Any, dqn: DQN, env: Any, changes: dict[str, Any]) -> Any:
         raise TypeError(f"from_dqn takes SB3's DQN with its standard Q-network, not this {type(dqn).__name__}.")
     changes = dict(changes)
     device = changes.pop("device", dqn.device)
+    defaults = defaults_for(None, cls.preset, changes)
     # Copies of one network that also shared their minibatches would never come to differ.
-    defaults = {name: option.default for name, option in OPTIONS.items()} | cls.preset
     defaults |= _settings_of(dqn) | {"shared_batch": False, "standardize": False, "layer_norm": False}
-    defaults["identical_init"] = changes.get("n_estimators", defaults["n_estimators"]) > 1
+    defaults["identical_init"] = (defaults | changes)["n_estimators"] > 1
     settings = Settings(read_options(defaults), NAMES).changed(changes)
     for name in ("dueling", "n_atoms", "n_quantiles", "shared_bias", "standardize", "layer_norm"):
         if value := getattr(settings, name):
@@ -41,7 +42,7 @@ def from_dqn(cls: Any, dqn: DQN, env: Any, changes: dict[str, Any]) -> Any:
     model.settings.adopt(settings)
     vars(model).update({name: getattr(dqn, name) for name in _COUNTERS})
     if any(name.startswith("exploration_") for name in changes):
-        model.clock.ramps["exploration"] = Ramp(dqn.num_timesteps)
+        model.clock.start_ramp("exploration", dqn.num_timesteps)
     elif dqn.num_timesteps:
         model.clock.ramps["exploration"] = Ramp(0, min(1 - dqn._current_progress_remaining, 1.0))
         model.exploration_rate = dqn.exploration_rate

@@ -112,7 +112,7 @@ class QNetwork(StorablePolicy):
     @property
     def is_plain(self) -> bool:
         """Any layer that we do not know may have modes, or state in Python."""
-        return all(type(module) in _PLAIN_LAYERS or type(module) is QNetwork for module in _layers(self))
+        return all(map(_is_plain_layer, _layers(self)))
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         if self.features_extractor_class is NatureCNN:
@@ -204,6 +204,10 @@ NETWORK_OPTIONS = tuple(inspect.getfullargspec(QNetwork).kwonlyargs)
 """The agent's options that the policy is built from."""
 
 
+def _is_plain_layer(module: nn.Module) -> bool:
+    return type(module) in _PLAIN_LAYERS or type(module) is QNetwork
+
+
 def _layers(root: nn.Module) -> list[Any]:
     """As `modules()`, which also makes up names and so takes five times as long. This runs at every plain step."""
     layers: list[Any] = [root]
@@ -214,7 +218,7 @@ def _layers(root: nn.Module) -> list[Any]:
 
 def _set_mode(module: nn.Module, mode: bool) -> None:
     """As `train`, at a fraction of its cost. Any other layer than ours may have a `train` of its own."""
-    if type(module) is not QNetwork and type(module) not in _PLAIN_LAYERS:
+    if not _is_plain_layer(module):
         module.train(mode)
         return
     vars(module)["training"] = mode
