@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: train test lint docs
+.PHONY: train test lint docs speed
 
 train: $(INSTALLED)
 	$(BIN)/python examples/cartpole.py
@@ -18,6 +18,9 @@ lint: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict
+
+speed: $(INSTALLED)
+	for script in speed interfaces buffers study_costs; do $(BIN)/python benchmarks/$$script.py || exit; done
 
 # The torch that the documented figures were measured with.
 $(INSTALLED): pyproject.toml

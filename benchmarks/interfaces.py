@@ -2,25 +2,34 @@
 
 python benchmarks/interfaces.py [--rounds 9] [--only keys]
 
-The agent is the textbook `DoubleDQN`. Both make an update on 32 rows per 4 steps of all environments.
+The agent is the textbook `DoubleDQN`. Both make an update on 32 rows per 4 steps of all environments. Where stock DQN
+lacks a feature, it runs without it.
 """
 
 import argparse
+import re
+import subprocess
+import sys
+import tempfile
 import warnings
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import DQN
+from stable_baselines3 import DQN, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
-from timing import interleaved, spread, use_one_core
+from timing import interleaved, spread, two_cores, use_one_core
 
-from sb3_double import DoubleDQN
+from sb3_double import DoubleDQN, measure_overestimation
 
 SETTINGS = {
     "learning_rate": 1e-4,
@@ -36,6 +45,9 @@ SETTINGS = {
     "seed": 0,
 }
 TEXTBOOK = {"standardize": False, "layer_norm": False, "loss": "huber"}
+FOLDER = tempfile.TemporaryDirectory()
+
+Run = Callable[[int], object]
 
 
 class Free(VecEnv):
@@ -75,49 +87,123 @@ class OwnExtractor(BaseFeaturesExtractor):
         return self.layer(obs).relu()
 
 
-def training(agent: Any, make_env: Callable[[], VecEnv], **settings: Any) -> Callable[[int], object]:
+class RecordableExtractor(OwnExtractor):
+    recordable = True
+
+
+class Masked(gym.Wrapper):
+    def action_masks(self) -> np.ndarray:
+        return np.ones(2, bool)
+
+
+def training(agent: Any, make_env: Callable[[], VecEnv], ours: Any = None, **settings: Any) -> Run:
     """Trains for so many steps of all environments."""
-    env = make_env()
+    env, settings = make_env(), settings | (ours if ours and agent is not DQN else {})
     policy = "MultiInputPolicy" if isinstance(env.observation_space, spaces.Dict) else "MlpPolicy"
     model = agent(policy, env, **SETTINGS | settings)
     return lambda steps: model.learn(steps * env.num_envs, reset_num_timesteps=False)
 
 
-def predicting(agent: Any, **settings: Any) -> Callable[[int], object]:
+def on_two_threads(agent: Any, **settings: Any) -> Run:
+    run = training(agent, **settings)
+
+    def threaded(steps: int) -> None:
+        with two_cores():
+            run(steps)
+
+    return threaded
+
+
+def predicting(agent: Any, **settings: Any) -> Run:
     model, obs = agent("MlpPolicy", "CartPole-v1", **SETTINGS | settings), np.zeros(4, np.float32)
     return lambda calls: [model.predict(obs, deterministic=True) for _ in range(calls)]
 
 
-cartpole = partial(make_vec_env, "CartPole-v1")
-ROWS: dict[str, Callable[..., Callable[[int], object]]] = {
+def with_files(agent: Any, job: str, n_transitions: int = 1024, **settings: Any) -> Run:
+    """Stock DQN's checkpoint is its model and its buffer."""
+    model = agent("MlpPolicy", env := Free(1024), **SETTINGS | settings | {"buffer_size": n_transitions})
+    path = Path(FOLDER.name, agent.__name__)
+    model.learn(n_transitions).save(path)
+    jobs = {"load": lambda: agent.load(path), "save": lambda: model.save(path)}
+    if agent is DQN:
+        jobs["checkpoint"] = lambda: (model.save(path), model.save_replay_buffer(path))
+        jobs["resume"] = lambda: agent.load(path, env).load_replay_buffer(path.with_suffix(".pkl"))
+    else:
+        jobs["checkpoint"], jobs["resume"] = (
+            partial(model.save_checkpoint, path),
+            partial(agent.load_checkpoint, path, env),
+        )
+    if job == "resume":
+        jobs["checkpoint"]()
+    return lambda _: jobs[job]()
+
+
+def measuring(agent: Any, **settings: Any) -> Run:
+    """Stock DQN only plays the episodes, which are 200 steps long for an untrained agent."""
+    model = agent("MlpPolicy", "MountainCar-v0", **SETTINGS | settings)
+    measure: Any = evaluate_policy if agent is DQN else measure_overestimation
+    return lambda _: measure(model, model.env, 2)
+
+
+def importing(agent: Any, **settings: Any) -> Run:
+    return lambda _: subprocess.run([sys.executable, "-c", f"import {agent.__module__}"], check=True)
+
+
+def with_extractor(extractor: type) -> Callable[..., Run]:
+    return partial(training, make_env=cartpole, policy_kwargs={"features_extractor_class": extractor})
+
+
+cartpole, WIDE = partial(make_vec_env, "CartPole-v1"), {"net_arch": [1024, 1024]}
+bits = partial(make_vec_env, BitFlippingEnv, env_kwargs={"n_bits": 15, "continuous": False, "max_steps": 15})
+ROWS: dict[str, Callable[..., Run]] = {
     "12 keys, 128 environments": partial(training, make_env=partial(Free, 128, 12)),
     "50 keys, 1 environment": partial(training, make_env=partial(Free, 1, 50)),
     "50 keys, 128 environments": partial(training, make_env=partial(Free, 128, 50)),
     "8 floats, 512 environments": partial(training, make_env=partial(Free, 512)),
     "8 floats, 1,024 environments": partial(training, make_env=partial(Free, 1024)),
     "8 floats, 1,024 environments, 3-step returns": partial(training, make_env=partial(Free, 1024), n_steps=3),
+    "8 floats, 1,024 environments, priorities": partial(
+        training, make_env=partial(Free, 1024), ours={"prioritized": True}
+    ),
+    "8 floats, 10,240 environments": partial(training, make_env=partial(Free, 10_240)),
     "500 actions": partial(training, make_env=partial(Free, 1, n_actions=500)),
     "64 CartPole environments": partial(training, make_env=partial(cartpole, 64)),
     "CartPole under VecNormalize": partial(training, make_env=lambda: VecNormalize(cartpole())),
-    "CartPole, layers of 1,024": partial(training, make_env=cartpole, policy_kwargs={"net_arch": [1024, 1024]}),
-    "CartPole, your own extractor": partial(
-        training, make_env=cartpole, policy_kwargs={"features_extractor_class": OwnExtractor}
+    "CartPole with masks": partial(
+        training, make_env=partial(cartpole, wrapper_class=Masked), ours={"action_masking": True}
     ),
+    "CartPole, layers of 1,024": partial(training, make_env=cartpole, policy_kwargs=WIDE),
+    "CartPole, layers of 1,024, two threads": partial(on_two_threads, make_env=cartpole, policy_kwargs=WIDE),
+    "CartPole, two threads": partial(on_two_threads, make_env=cartpole),
+    "CartPole, your own extractor": with_extractor(OwnExtractor),
+    "CartPole, your own extractor, marked recordable": with_extractor(RecordableExtractor),
+    "Bit flipping with HER": partial(training, make_env=bits, replay_buffer_class=HerReplayBuffer, learning_starts=20),
     "predict on one observation": predicting,
+    "measure_overestimation, beside evaluate_policy": measuring,
+    "Saving a model": partial(with_files, job="save"),
+    "Loading a model": partial(with_files, job="load"),
+    "Saving a checkpoint of a million transitions": partial(with_files, job="checkpoint", n_transitions=2**20),
+    "Loading a checkpoint of a million transitions": partial(with_files, job="resume", n_transitions=2**20),
+    "The import": importing,
 }
 
-if __name__ == "__main__":
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--only", default="", help="run only the rows whose name contains this")
+    parser.add_argument("--only", default="", help="run only the rows whose name matches this pattern")
     args = parser.parse_args()
     use_one_core()
     warnings.simplefilter("ignore")
     print("| Workload | Speed over stock DQN's: median (quartiles) |\n|---|---|")
     for name, build in ROWS.items():
-        if args.only in name:
+        if re.search(args.only, name):
             pair = {"ours": build(DoubleDQN, **TEXTBOOK), "stock": build(DQN)}
             for run in pair.values():
                 run(40)
-            rates = interleaved(pair, 200, args.rounds)
+            rates = interleaved(pair, 100, args.rounds)
             print(f"| {name} | {spread(rates['ours'] / rates['stock'])} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,18 +1,34 @@
 """Times contestants in turns, on one core."""
 
+import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import psutil
 import torch as th
+
+
+_CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else []
+
+
+def _use_cores(count: int) -> None:
+    for thread in psutil.Process().threads() if _CORES else ():
+        os.sched_setaffinity(thread.id, _CORES[-count:])
+    th.set_num_threads(count)
 
 
 def use_one_core() -> None:
     """Call before JAX is imported, which sizes its thread pool from the cores that it may use."""
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    th.set_num_threads(1)
+    _use_cores(1)
+
+
+@contextlib.contextmanager
+def two_cores() -> Iterator[None]:
+    _use_cores(2)
+    yield
+    _use_cores(1)
 
 
 def seconds(function: Callable[..., object], *args: object) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from tasks import GRID, IMAGE, QUICK, VECTOR, BatchNormExtractor, Noise, Watch, assert_same_weights, policy_for
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -284,6 +285,39 @@ def test_changes_in_the_middle_of_a_run_take_effect(meddle):
     assert_same_weights(run(eager=True), run(eager=False), atol=1e-4)
 
 
+class Vouched(BaseFeaturesExtractor):
+    recordable = True
+
+    def __init__(self, space, work=lambda x: x.clamp(min=-0.5) * x[:, [0]]):
+        super().__init__(space, 6)
+        self.layers, self.work = nn.Sequential(nn.Linear(3, 6), nn.LayerNorm(6), nn.GELU()), work
+
+    def forward(self, obs):
+        return self.work(self.layers(obs))
+
+
+class Unvouched(Vouched):
+    pass
+
+
+@pytest.mark.parametrize(("extractor", "n_recordings"), [(Vouched, 1), (Unvouched, 0)])
+def test_an_own_extractor_is_recorded_only_on_its_own_word(extractor, n_recordings):
+    model, error = gradient_errors(DNDDQL, VECTOR, {}, policy_kwargs={"features_extractor_class": extractor})
+    assert error < 1e-5
+    assert len(model.learner.shortcuts.recorded_gradients.recordings) == n_recordings
+    obs = np.ones((1, 3), np.float32)
+    np.testing.assert_allclose(model.learner.scores(obs), model.q_values(obs).sum(0), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "work", [lambda x: x + 1e-9 * th.randn_like(x), lambda x: x if x.max() < 9 else -x, lambda x: x + x[x > 9].sum()]
+)
+def test_a_word_that_is_plainly_false_is_not_taken(work):
+    extractor = {"features_extractor_class": Vouched, "features_extractor_kwargs": {"work": work}}
+    with pytest.warns(UserWarning, match="is random, or reads values in Python"):
+        DoubleDQN("MlpPolicy", Noise(), policy_kwargs=extractor, **QUICK).learn(30)
+
+
 def test_a_rebound_buffer_and_a_replaced_weight_are_acted_on_at_once():
     model, obs = C51("MlpPolicy", Noise(), **QUICK).learn(40), np.ones((1, 3), np.float32)
     for replace in (
@@ -357,7 +391,7 @@ def test_parts_replaced_in_the_middle_of_a_run_learn_and_act(replace):
 
 def test_a_function_that_branches_on_values_is_not_replayed():
     recorded = Proven(lambda x: x + 1 if x.sum() > 0 else x - 1, nn.Module())
-    with pytest.warns(UserWarning, match="may branch"):
+    with pytest.warns(UserWarning, match="reads values in Python"):
         assert recorded(np.float32([1])) is None
 
 

@@ -132,3 +132,17 @@ def test_a_callback_can_copy_the_model(tmp_path):
     watch = Watch(lambda model: model.num_timesteps == 41 and copy.deepcopy(model))
     DoubleDQN("MlpPolicy", Noise(), **QUICK).learn(80, [watch, ResumeCallback(tmp_path / "run")])
     assert_same_weights(watch.seen[40], DoubleDQN("MlpPolicy", Noise(), **QUICK).learn(80, StopAt(41)))
+
+
+class ReusedInfo(InPlace):
+    def step(self, action):
+        self.info = vars(self).get("info") or {"t": self.obs["t"]}
+        return *super().step(action)[:4], self.info
+
+
+@pytest.mark.parametrize("task", [InPlace, ReusedInfo])
+def test_quicker_copies_give_sb3s_steps(task):
+    ours, stock = DoubleDQN("MultiInputPolicy", make_vec_env(task, 2)).env, make_vec_env(task, 2)
+    runs = [[env.reset(), *(env.step([0, 1]) for _ in range(4))] for env in (ours, stock)]
+    np.testing.assert_equal(*runs)
+    assert [step[0]["t"][0, 0] for step in runs[0][1:]] == [1, 2, 3, 4]

@@ -22,7 +22,7 @@ from stable_baselines3.dqn import DQN
 from sb3_double.agent import building, collection, conversion, model_file
 from sb3_double.agent.attributes import expose_settings
 from sb3_double.agent.clock import Clock
-from sb3_double.agent.environments import protect_last_observations
+from sb3_double.agent.environments import protect_last_observations, quicken_copies
 from sb3_double.agent.hardware import require_compiler, warn_if_bfloat16_is_slower
 from sb3_double.agent.learner import Learner
 from sb3_double.agent.normalization import get_statistics, raw_observation, set_state, set_statistics
@@ -147,7 +147,7 @@ class ComposedDQN(DQN):
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        return protect_last_observations(DQN._wrap_env(env, verbose, monitor_wrapper))
+        return quicken_copies(protect_last_observations(DQN._wrap_env(env, verbose, monitor_wrapper)))
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         env = self._wrap_env(env, self.verbose)

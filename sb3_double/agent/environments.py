@@ -7,7 +7,10 @@ from typing import Any
 
 import cloudpickle
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
+
+_IMMUTABLE = {bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64}
 
 
 def map_envs(function: Callable[[gym.Env], Any], env: DummyVecEnv | SubprocVecEnv) -> list[Any]:
@@ -47,6 +50,26 @@ def protect_last_observations(env: VecEnv) -> VecEnv:
     if isinstance(base := env.unwrapped, DummyVecEnv | SubprocVecEnv) and not getattr(base, "closed", False):
         map_envs(_protect, base)
     return env
+
+
+def quicken_copies(env: VecEnv) -> VecEnv:
+    """`DummyVecEnv` deep-copies its observations and infos at every step, which takes as long as a small task."""
+    if type(base := env.unwrapped) is DummyVecEnv:
+        base.buf_obs, base.buf_infos = _Arrays(base.buf_obs), _Infos(base.buf_infos)  # type: ignore[assignment]
+    return env
+
+
+class _Arrays(dict[Any, np.ndarray]):
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[Any, np.ndarray]:
+        return {key: array.__deepcopy__(memo) for key, array in self.items()}
+
+
+class _Infos(list[dict[str, Any]]):
+    def __deepcopy__(self, memo: dict[int, Any]) -> list[dict[str, Any]]:
+        return [
+            info.copy() if type(info) is dict and _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info)
+            for info in self
+        ]
 
 
 def _protect(env: gym.Env) -> None:

@@ -29,6 +29,9 @@ def product(out: Array, left: Array, right: Array) -> list[Kernel]:
     """Cuts the longer side of `out`."""
     if len(out) < out.shape[1]:
         return product(out.T, right.T, left.T)
+    if left.strides[1] == right.strides[0] == out.itemsize and right.strides[1] != out.itemsize:
+        by_rows = np.empty(right.shape, right.dtype)  # rows times columns is BLAS's one slow order
+        return [partial(np.copyto, by_rows, right), *product(out, left, by_rows)]
     length = _block_length(*right.shape)
     whole = len(out) // length * length
     left_blocks, out_blocks = (x[:whole].reshape(-1, length, x.shape[1]) for x in (left, out))

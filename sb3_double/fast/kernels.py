@@ -154,9 +154,22 @@ def kernels_for(op: Operation) -> list[Kernel]:
     if op.name == "_to_copy" and op.result.dtype == th.float32:
         return [partial(np.copyto, op.result.numpy(), op.args[0].numpy())]
     inputs = [leaf for leaf in tree_leaves(op.args[:1] if op.name == "index" else op.args) if isinstance(leaf, Tensor)]
-    if op.name in _TWINS and op.kwargs.keys() <= {"memory_format"} and all(x.dtype == th.float32 for x in inputs):
+    if _has_twin(op) and all(x.dtype == th.float32 for x in inputs):
         return _TWINS[op.name](*tree_map_only(Tensor, Tensor.numpy, (op.result, *op.args)))
     return [_through_torch(op)]
+
+
+def _has_twin(op: Operation) -> bool:
+    """The twins know only the forms that our own layers use. A user's code may use any."""
+    if op.name.startswith("native_layer_norm"):
+        x, weight = (op.args[1], op.args[5]) if op.name.endswith("backward") else (op.args[0], op.args[2])
+        shape = op.args[2 if op.name.endswith("backward") else 1]
+        return x.ndim == 3 and len(shape) == 1 and weight is None
+    if op.name == "clamp":
+        return len(op.args) == 3 and all(isinstance(bound, int | float) for bound in op.args[1:])
+    if op.name == "argmax":
+        return len(op.args) > 1 and op.args[1] is not None
+    return op.name in _TWINS and op.kwargs.keys() <= {"memory_format"}
 
 
 def _through_torch(op: Operation) -> Kernel:

@@ -19,6 +19,12 @@ from sb3_double.fast.patches import by_patches
 
 _LAYER_NORM = {th.ops.aten.native_layer_norm.default: 0, th.ops.aten.native_layer_norm_backward.default: 1}
 """Where each has the layer's input among its arguments."""
+_NOT_REPEATABLE = {th.Tag.data_dependent_output, th.Tag.dynamic_output_shape, th.Tag.nondeterministic_seeded}
+
+
+def _picks_by_number(op: Operation) -> bool:
+    """Unlike picking by a mask, this always gives the same shape."""
+    return op.name == "index" and all(index is None or index.dtype == th.int64 for index in op.args[1])
 
 
 class _Recorder(TorchDispatchMode):
@@ -41,8 +47,9 @@ class Recording:
         self._inputs = [np.array(array, order="C") for array in inputs]
         with _Recorder() as recorder:
             self._outputs = function(*map(th.from_numpy, self._inputs))
-        if any(op.name == "_local_scalar_dense" for op in recorder.operations):
-            raise ValueError("the function reads a value in Python, and so may branch on it")
+        for op in recorder.operations:
+            if _NOT_REPEATABLE.intersection(getattr(op.func, "tags", ())) and not _picks_by_number(op):
+                raise ValueError(f"{op.name} is random, or reads values in Python")
         operations = [*by_patches(needed(recorder.operations, self._outputs))]
         self._kernels = [kernel for op in reusing_memory(operations, self._outputs) for kernel in kernels_for(op)]
 

@@ -6,6 +6,8 @@ from typing import Any
 import torch as th
 from torch import Tensor, nn
 
+from sb3_double.learning.recordable import is_recordable
+
 _MODULE_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
 _INERT = vars(nn.Module()).keys() - {*_MODULE_HOOKS}
 """Every module's bookkeeping, which no plain layer's pass depends on, or which is watched entry by entry."""
@@ -17,7 +19,7 @@ _TRUSTED_CODE = "torch.", "sb3_double.", "stable_baselines3."
 
 def _is_patched(module: nn.Module) -> bool:
     has_own_method = any(callable(value) and hasattr(type(module), name) for name, value in vars(module).items())
-    return has_own_method or not type(module).forward.__module__.startswith(_TRUSTED_CODE)
+    return has_own_method or not (is_recordable(module) or type(module).forward.__module__.startswith(_TRUSTED_CODE))
 
 
 class Watch:

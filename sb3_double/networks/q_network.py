@@ -11,6 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
+from sb3_double.learning.recordable import is_recordable
 from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
 from sb3_double.learning.standardization import InputScale, RewardUnit
 from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, NatureConvolutions
@@ -22,7 +23,8 @@ from sb3_double.networks.storable import StorablePolicy, without_float64
 _PLAIN_LAYERS = {
     *(*KNOWN_EXTRACTORS, ArrayInput, DictInput, InputScale, RewardUnit, Head, StackedLinear),
     *(Scalar, Categorical, Quantile, nn.ModuleList, nn.ModuleDict, nn.Sequential, nn.Conv2d, nn.Linear),
-    *(nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU),
+    *(nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Sigmoid, nn.Identity, nn.LayerNorm),
+    *(nn.Embedding, nn.Conv1d, nn.MaxPool2d, nn.AvgPool2d),
 }
 
 
@@ -112,7 +114,7 @@ class QNetwork(StorablePolicy):
     @property
     def is_plain(self) -> bool:
         """Any layer that we do not know may have modes, or state in Python."""
-        return all(map(_is_plain_layer, _layers(self)))
+        return has_only_plain_layers(self)
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         if self.features_extractor_class is NatureCNN:
@@ -204,8 +206,12 @@ NETWORK_OPTIONS = tuple(inspect.getfullargspec(QNetwork).kwonlyargs)
 """The agent's options that the policy is built from."""
 
 
+def has_only_plain_layers(root: nn.Module) -> bool:
+    return all(map(_is_plain_layer, _layers(root)))
+
+
 def _is_plain_layer(module: nn.Module) -> bool:
-    return type(module) in _PLAIN_LAYERS or type(module) is QNetwork
+    return type(module) in _PLAIN_LAYERS or type(module) is QNetwork or is_recordable(module)
 
 
 def _layers(root: nn.Module) -> list[Any]:
