@@ -9,7 +9,6 @@ import numpy as np
 import psutil
 import torch as th
 
-
 _CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else []
 
 

@@ -2,9 +2,13 @@
 
 from importlib.metadata import version
 
+from sb3_double.agent.adapters import FlattenNested, SpacesOnly
 from sb3_double.agent.algorithm import ComposedDQN
+from sb3_double.agent.evaluation import evaluate_policy
 from sb3_double.agent.masks import RecordActionMasks
 from sb3_double.agent.resuming import ResumeCallback
+from sb3_double.learning.objective import Objective, Sizes
+from sb3_double.learning.step import Step
 from sb3_double.networks.extractors import GridExtractor
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.overestimation import OverestimationCallback, measure_overestimation
@@ -23,15 +27,21 @@ __all__ = [
     "ComposedDQN",
     "DoubleDQN",
     "DuelingDQN",
+    "FlattenNested",
     "GridExtractor",
     "MlpPolicy",
     "MultiInputPolicy",
+    "Objective",
     "OverestimationCallback",
     "PrioritizedReplayBuffer",
     "Rainbow",
     "RecordActionMasks",
     "ResumeCallback",
+    "Sizes",
+    "SpacesOnly",
+    "Step",
     "StepSchedule",
     "TimelineReplayBuffer",
+    "evaluate_policy",
     "measure_overestimation",
 ]

@@ -8,6 +8,7 @@ import torch as th
 from pydantic import AfterValidator, BeforeValidator, Field
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
+from sb3_double.learning.objective import Objective
 from sb3_double.learning.targets import RULES, TargetRule
 from sb3_double.validation import Flag, Real, Whole, nearest_hint, read, to_number
 
@@ -44,6 +45,13 @@ def _known_rule(rule: Any) -> Any:
     if isinstance(rule, str) and rule not in RULES and "." not in rule:
         raise ValueError(f"one of {', '.join(map(repr, RULES))}, a function, or a function's dotted name")
     return rule.__name__ if rule in RULES.values() else rule
+
+
+def _objective_class(objective: Any) -> Any:
+    is_name = isinstance(objective, str) and "." in objective
+    if not (objective is None or is_name or (isinstance(objective, type) and issubclass(objective, Objective))):
+        raise ValueError("a subclass of Objective or its dotted name, with its settings in objective_kwargs")
+    return objective
 
 
 def _known_optimizer(optimizer: Any) -> Any:
@@ -121,6 +129,18 @@ class Options(TypedDict, total=False):
         AfterValidator(_known_rule),
         Option("double", "`'double'`, `'min_of_max'`, `'td3'`, `'maxmin'`, or your own function or its dotted name."),
     ]
+    objective: Annotated[
+        Any,
+        AfterValidator(_objective_class),
+        Option(None, "Your subclass of `Objective`, or its dotted name. It turns a batch into a loss.", "on load"),
+    ]
+    objective_kwargs: Annotated[
+        Keywords | None, Option(None, "The arguments of your objective.", "on load", needs="objective")
+    ]
+    conservative: Annotated[
+        Annotated[Finite, Field(ge=0)] | None,
+        Option(None, "The weight of conservative Q-learning's penalty. Unset, it applies in `learn_offline` alone."),
+    ]
     shared_layers: Annotated[
         Annotated[Whole, Field(ge=0)] | Literal["extractor", "all"],
         Option(0, "What the estimators share. A number means the extractor and so many hidden layers.", "never"),
@@ -151,6 +171,10 @@ class Options(TypedDict, total=False):
         _true_means("mean"),
         Option(False, "Q = V + A − mean(A), or − max(A). The extractor's gradient is scaled by 1/√2.", "never"),
     ]
+    branching: Annotated[
+        Flag | None,
+        Option(None, "Gives each dimension of an action its own outputs. It is on for over 64 joint actions.", "never"),
+    ]
     shared_bias: Annotated[Flag, Option(False, "One output bias for all actions, as in tuned Double DQN.", "never")]
     learning_rate_steps: Annotated[
         Count | None,
@@ -160,6 +184,10 @@ class Options(TypedDict, total=False):
     ]
     exploration_steps: Annotated[
         Count | None, Option(None, "The steps over which ε falls, in place of `exploration_fraction`.")
+    ]
+    longest_hold: Annotated[
+        Annotated[Count, Field(le=100_000)],
+        Option(1, "Repeats each random action for up to so many steps. The chance of a length falls with its square."),
     ]
     evaluation_eps: Annotated[
         Fraction | None, Option(None, "The ε of `predict(deterministic=False)`. As in SB3, it defaults to training's.")
@@ -189,7 +217,9 @@ class Options(TypedDict, total=False):
     noisy_sigma: Annotated[
         Annotated[Finite, Field(gt=0)] | None, Option(None, "The noise's first scale σ₀: 0.5.", "never", needs="noisy")
     ]
-    action_masking: Annotated[Flag, Option(False, "Obeys the environment's `action_masks()`.", "on load")]
+    action_masking: Annotated[
+        Flag, Option(False, "Takes only the actions that the environment's masks allow.", "on load")
+    ]
     compile: Annotated[Flag, Option(False, "Compiles the update with torch. On a CPU this needs a C++ compiler.")]
     eager: Annotated[Flag, Option(False, "Switches the fast path off, so that every step runs as it is written.")]
     precision: Annotated[
@@ -201,6 +231,8 @@ class Options(TypedDict, total=False):
 TYPES = get_type_hints(_StockArguments, include_extras=True) | get_type_hints(Options, include_extras=True)
 OPTIONS: dict[str, Option] = {name: kind.__metadata__[-1] for name, kind in TYPES.items()}
 NAMES = tuple(OPTIONS)
+_OFF: dict[str, Any] = {name: None if option.default is None else False for name, option in OPTIONS.items()}
+_OFF |= {"branching": False, "conservative": 0.0}  # here None means a choice of ours
 
 
 def read_options(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -208,10 +240,7 @@ def read_options(arguments: dict[str, Any]) -> dict[str, Any]:
     for name in arguments:
         if name not in OPTIONS:
             raise TypeError(f"Unknown argument {name!r}.{nearest_hint(name, NAMES)}")
-    return {
-        name: read(name, None if value is False and OPTIONS[name].default is None else value, TYPES[name])
-        for name, value in arguments.items()
-    }
+    return {name: read(name, _OFF[name] if value is False else value, TYPES[name]) for name, value in arguments.items()}
 
 
 def is_real_option(name: str) -> bool:

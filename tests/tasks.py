@@ -19,6 +19,8 @@ VECTOR = spaces.Box(-1, 1, (3,), np.float32)
 IMAGE = spaces.Box(0, 255, (2, 36, 36), np.uint8)
 GRID = spaces.Box(0, 1, (5, 5, 3), bool)
 DICT = spaces.Dict({"image": IMAGE, "vector": VECTOR, "index": spaces.Discrete(4, start=2)})
+NESTED = spaces.Dict(arm=spaces.Tuple([VECTOR, spaces.Dict(grip=spaces.MultiBinary(2))]), day=spaces.Discrete(7))
+DIALS = spaces.MultiDiscrete([2, 4, 3], start=[5, -1, 0])
 
 
 def policy_for(space):
@@ -30,13 +32,16 @@ def policy_for(space):
 class Noise(gym.Env):
     """Random observations, rewards, masks and episode ends. An illegal action is an error."""
 
-    def __init__(self, space=VECTOR, first_action=0, masked=False):
-        self.observation_space, self.action_space = space, spaces.Discrete(3, start=first_action)
+    def __init__(self, space=VECTOR, first_action=0, masked=False, actions=None):
+        self.observation_space, self.action_space = space, actions or spaces.Discrete(3, start=first_action)
         self.masked = masked
+        size = getattr(self.action_space, "nvec", 2 if isinstance(actions, spaces.MultiBinary) else 3)
+        self.sizes = np.broadcast_to(size, self.action_space.shape).ravel()
 
     def _observe(self):
         self.observation_space.seed(int(self.np_random.integers(2**31)))
-        self.mask = np.arange(3) != (self.np_random.integers(3) if self.masked else -1)
+        self.masks = [np.arange(size) != (self.np_random.integers(size) if self.masked else -1) for size in self.sizes]
+        self.mask = np.concatenate(self.masks)
         return self.observation_space.sample()
 
     def action_masks(self):
@@ -48,7 +53,8 @@ class Noise(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action)
-        assert self.mask[action - self.action_space.start]
+        positions = np.ravel(action - getattr(self.action_space, "start", 0))
+        assert all(mask[position] for mask, position in zip(self.masks, positions, strict=True))
         terminated, truncated = self.np_random.random(2) < 0.08
         return self._observe(), float(self.np_random.uniform(-1, 1)), bool(terminated), bool(truncated), {}
 

@@ -9,15 +9,26 @@ from pathlib import Path
 import pytest
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
-from tasks import DICT, GRID, IMAGE, QUICK, SMALL_NETWORK, VECTOR, Noise, assert_same_weights, policy_for
+from tasks import DIALS, DICT, GRID, IMAGE, NESTED, QUICK, SMALL_NETWORK, VECTOR, Noise, assert_same_weights, policy_for
 
+from sb3_double import FlattenNested, Objective
 from sb3_double.presets import AGENTS
 
-SPACES = {"vector": VECTOR, "image": IMAGE, "grid": GRID, "dict": DICT}
+
+class Shrinking(Objective):
+    supports_branches = True
+
+    def target(self, step):
+        return 0.9 * super().target(step) + 0.1 * step.taken(step.target_q_values)
+
+
+SPACES = {"vector": VECTOR, "image": IMAGE, "grid": GRID, "dict": DICT, "nested": NESTED}
 CHOICES = {
     "agent": list(AGENTS),
     "space": list(SPACES),
     "n_envs": [1, 3],
+    "actions": [{}, {"branching": False}, {"branching": True}],
+    "extras": [{}, {"longest_hold": 10}, {"conservative": 0.5}, {"objective": Shrinking}],
     "normalize": [False, True],
     "selector": ["online", "target"],
     "evaluator": ["online", "target"],
@@ -63,12 +74,15 @@ def build(case, **changes):
     options = dict(case)
     agent, space, n_envs = AGENTS[options.pop("agent")], SPACES[options.pop("space")], options.pop("n_envs")
     normalize = options.pop("normalize")
-    options |= options.pop("estimators") | options.pop("returns")
-    options = {name: value for name, value in options.items() if name not in ("estimators", "returns")}
+    options |= options.pop("estimators") | options.pop("returns") | options.pop("actions") | options.pop("extras")
+    options = {
+        name: value for name, value in options.items() if name not in ("estimators", "returns", "actions", "extras")
+    }
     narrow = {"features_extractor_kwargs": {"features_dim": 8}} if space in (IMAGE, GRID) else {}
 
     def make_env():
-        env = make_vec_env(lambda: Noise(space, masked=options["action_masking"]), n_envs)
+        task = {"space": space, "masked": options["action_masking"], "actions": DIALS if case["actions"] else None}
+        env = make_vec_env(Noise, n_envs, env_kwargs=task, wrapper_class=FlattenNested)
         return VecNormalize(env, norm_obs=space == VECTOR) if normalize else env
 
     settings = QUICK | {"buffer_size": 75, "train_freq": 4, "policy_kwargs": SMALL_NETWORK | narrow}
@@ -81,13 +95,14 @@ def test_pairwise(case, tmp_path):
     model, make_env = build(case)
     agent = type(model.learn(96))
     model.save_checkpoint(tmp_path / "run")
-    loaded = agent.load_checkpoint(tmp_path / "run", make_env())
+    loaded = agent.load_checkpoint(tmp_path / "run", make_env(), trusted="objective" in case["extras"])
     n_updates = model._n_updates
     assert n_updates > 0
     for each in (model, loaded):
         each.train(4, 8)
     assert_same_weights(model, loaded)
     assert loaded.learn(24, reset_num_timesteps=False)._n_updates > n_updates + 4
+    assert loaded.learn_offline(3).num_timesteps == 3
 
 
 def test_every_option_on_a_second_device(tmp_path):

@@ -1,37 +1,107 @@
-"""The export example, on every kind of network."""
+"""Exported graphs choose the agent's actions from the environment's raw observations."""
 
-import runpy
-from pathlib import Path
+import subprocess
+import sys
 
 import numpy as np
 import onnxruntime
 import pytest
 import torch as th
-from tasks import GRID, IMAGE, QUICK, VECTOR, Noise, policy_for, scramble
+from gymnasium import spaces
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import VecNormalize
+from tasks import DIALS, GRID, QUICK, VECTOR, Noise, scramble
 
-from sb3_double import DHDDQL, DNDDQL, Rainbow
+from sb3_double import DHDDQL, DNDDQL, DoubleDQN, Rainbow
 
-export = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "export.py"))["export"]
+FAR = spaces.Box(1e3, 1e3 + 1, (3,), np.float64)
+PICTURE = spaces.Box(0, 255, (20, 24, 3), np.uint8)
+MIXED = spaces.Dict(camera=PICTURE, far=FAR, gear=spaces.Discrete(4, start=2))
+MASKED = {"action_masking": True}
 
 
-@pytest.mark.parametrize(
-    ("agent", "space", "options"),
-    [(Rainbow, VECTOR, {}), (DNDDQL, IMAGE, {"dueling": "max"}), (DHDDQL, GRID, {"n_quantiles": 5})],
-)
-def test_exported_agents_choose_the_same_actions(agent, space, options, tmp_path):
-    model = agent(policy_for(space), Noise(space, first_action=-1), **QUICK, **options).learn(40)
-    scramble(model)
+def lively(model):
+    scramble(model.learn(40))
     with th.no_grad():  # or else one action would win everywhere
         for name, parameter in model.q_net.named_parameters():
             parameter *= "bias" not in name
-    space.seed(0)
-    observations = np.array([space.sample() * (np.arange(space.shape[-1]) % 3 == row % 3) for row in range(60)])
-    expected, _ = model.predict(observations, deterministic=True)
-    assert len(set(expected)) > 1
+    return model
 
-    export(model, str(tmp_path / "agent"))
-    session = onnxruntime.InferenceSession(tmp_path / "agent.onnx")
-    program = th.export.load(tmp_path / "agent.pt2").module()
-    for rows in (slice(None), slice(1)):
-        assert session.run(None, {"observations": observations[rows]})[0].tolist() == expected[rows].tolist()
-        assert program(th.as_tensor(observations[rows])).tolist() == expected[rows].tolist()
+
+def played(model, task, n_steps=40):
+    """What the bare task showed, and what the agent made of it behind its wrappers."""
+    env, rows = model.get_env(), []
+    if normalizer := model.get_vec_normalize_env():
+        normalizer.training = False
+    for seed in range(n_steps):
+        env.seed(seed)
+        seen, raw = env.reset(), task.reset(seed=seed)[0]
+        masks = {"action_mask": task.action_masks()} if model.action_masking else {}
+        action = model.predict(seen, deterministic=True, action_masks=masks.get("action_mask"))[0][0]
+        rows.append(((raw if isinstance(raw, dict) else {"observation": raw}) | masks, action))
+    return {name: np.array([row[name] for row, _ in rows]) for name in rows[0][0]}, np.array([row[1] for row in rows])
+
+
+@pytest.mark.parametrize(
+    ("agent", "policy", "task", "normalize", "options"),
+    [
+        (Rainbow, "MlpPolicy", {"space": FAR, "first_action": -1}, {}, MASKED),
+        (DNDDQL, "CnnPolicy", {"space": PICTURE, "actions": spaces.MultiBinary(2)}, None, {"dueling": "max"}),
+        (DHDDQL, "CnnPolicy", {"space": GRID, "actions": DIALS}, None, MASKED | {"n_quantiles": 5}),
+        (
+            DoubleDQN,
+            "MlpPolicy",
+            {"space": MIXED, "actions": DIALS},
+            {"norm_obs_keys": ["far"]},
+            MASKED | {"branching": True},
+        ),
+    ],
+)
+def test_both_formats_from_a_file_without_its_environment(agent, policy, task, normalize, options, tmp_path):
+    task |= {"masked": "action_masking" in options}
+    env = make_vec_env(lambda: Noise(**task))
+    model = lively(agent(policy, env if normalize is None else VecNormalize(env, **normalize), **QUICK | options))
+    inputs, expected = played(model, Noise(**task))
+    assert len(np.unique(expected, axis=0)) > 1
+    model.save(tmp_path / "model")
+    model.export(tmp_path / "agent.onnx")
+    agent.load(tmp_path / "model").export(tmp_path / "agent.pt2")
+
+    actions, _ = onnxruntime.InferenceSession(tmp_path / "agent.onnx").run(["action", "q_values"], inputs)
+    np.testing.assert_array_equal(actions, expected, strict=True)
+    tensors = {name: th.as_tensor(array) for name, array in reversed(inputs.items())}
+    single = [tensors.pop("observation")] if "observation" in tensors else []
+    outputs = th.export.load(tmp_path / "agent.pt2").module()(*single, **tensors)
+    np.testing.assert_array_equal(outputs["action"], expected, strict=True)
+
+
+def test_onnx_needs_neither_torch_nor_sb3(tmp_path):
+    model = lively(DoubleDQN("MlpPolicy", "Blackjack-v1", **QUICK))
+    model.export(tmp_path / "agent.onnx")
+    code = """
+import sys, numpy, onnxruntime
+hand = {"0": [20], "1": [6], "2": [0]}
+print(*onnxruntime.InferenceSession("agent.onnx").run(["q_values"], hand)[0][0], "torch" in sys.modules)"""
+    *values, has_torch = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
+    np.testing.assert_allclose(np.float32(values), model.q_values((20, 6, 0))[0, 0], atol=1e-5)
+    assert has_torch == "False"
+
+
+class Drifting(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 3)
+
+    def forward(self, obs):
+        return obs + next(self.drift)
+
+    drift = iter(range(10**9))
+
+
+def test_a_graph_that_disagrees_is_not_written(tmp_path):
+    model = DoubleDQN("MlpPolicy", Noise(VECTOR), policy_kwargs={"features_extractor_class": Drifting})
+    with pytest.raises(RuntimeError, match="disagrees with predict"):
+        model.export(tmp_path / "agent.pt2")
+    with pytest.raises(ValueError, match=r"\.onnx or \.pt2"):
+        model.export(tmp_path / "agent.zip")
+    assert not list(tmp_path.iterdir())

@@ -35,6 +35,8 @@ LIVE = {
     "priority_beta": 0.0,
     "priority_beta_steps": 101,
     "precision": "bfloat16",
+    "conservative": 1.0,
+    "longest_hold": 20,
 }
 # These leave the weights alone, and have tests of their own.
 WITHOUT_EFFECT_ON_WEIGHTS = {"tensorboard_log", "verbose", "evaluation_eps", "compile", "eager"}

@@ -53,7 +53,7 @@ def test_frequencies_and_weights_match_the_formula(kind, capacity):
 @pytest.mark.parametrize("kind", KINDS)
 def test_full_correction_gives_the_uniform_gradient(kind):
     model = DoubleDQN("MlpPolicy", Noise(), prioritized=kind, **QUICK | {"buffer_size": 40}).learn(100)
-    buffer, loss = model.replay_buffer, model.learner.objective
+    buffer, loss = model.replay_buffer, model.learner.loss
 
     def gradient(batch):
         value, _ = loss(batch, model.learner.draw_noise())

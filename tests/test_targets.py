@@ -161,7 +161,7 @@ def worst_action(selector, evaluator, learner):
 def test_a_rule_from_outside(rule):
     model = ComposedDQN("MlpPolicy", Noise(), target_rule=rule, **QUICK).learn(40)
     batch, _ = next(model.batch_source.batches(1, 8))
-    bootstrap, _ = model.learner.objective.bootstrap(batch, model.learner.draw_noise())
+    bootstrap = model.learner.step_for(batch).next_value
     th.testing.assert_close(bootstrap.flatten() * unit_of(model), model.q_net_target(batch.next_observations).amin(1))
 
 

@@ -2,14 +2,15 @@
 
 import contextlib
 import copy
+import functools
+import os
 import secrets
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
@@ -19,15 +20,21 @@ from stable_baselines3.common.utils import FloatSchedule, configure_logger, set_
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from stable_baselines3.dqn import DQN
 
-from sb3_double.agent import building, collection, conversion, model_file
+from sb3_double.agent import building, collection, conversion, logged, model_file, offline, own_train
+from sb3_double.agent.adapters import as_vec_env
 from sb3_double.agent.attributes import expose_settings
 from sb3_double.agent.clock import Clock
-from sb3_double.agent.environments import protect_last_observations, quicken_copies
+from sb3_double.agent.evaluation import mask_evaluations
+from sb3_double.agent.export import export
 from sb3_double.agent.hardware import require_compiler, warn_if_bfloat16_is_slower
 from sb3_double.agent.learner import Learner
+from sb3_double.agent.masks import KEY, current_masks, has_mask_key, with_masks
 from sb3_double.agent.normalization import get_statistics, raw_observation, set_state, set_statistics
 from sb3_double.agent.return_range import set_range
-from sb3_double.learning.exploration import epsilon_greedy
+from sb3_double.learning.actions import dials
+from sb3_double.learning.batch import Batch
+from sb3_double.learning.exploration import Holds, epsilon_greedy
+from sb3_double.learning.step import Progress
 from sb3_double.learning.targets import find_rule
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import QNetwork
@@ -40,13 +47,14 @@ from sb3_double.settings import Settings
 from sb3_double.settings.defaults import (
     DEFAULT_TIMESTEPS,
     defaults_for,
+    defaults_for_actions,
     defaults_for_run,
     has_only_grids,
 )
 from sb3_double.settings.stored import NEEDED_ONLY_TO_TRAIN
 from sb3_double.validation import whole
 
-Observation = np.ndarray | dict[str, np.ndarray]
+Observation = np.ndarray | dict[str, Any] | tuple[Any, ...]
 
 _GENERATORS = ("exploration", "prediction", "replay", "noise", "setup")
 
@@ -67,15 +75,23 @@ class ComposedDQN(DQN):
 
     q_net: QNetwork  # type: ignore[assignment]
     q_net_target: QNetwork  # type: ignore[assignment]
-    action_space: spaces.Discrete
+    action_space: Any
     replay_buffer: ReplayBuffer
     _while_learning: contextlib.ExitStack
     _stored_normalization: dict[str, Any] | None = None
     """A file's `VecNormalize` statistics, while there is no environment to give them to."""
+    _masks: np.ndarray | None = None
+    """Those of the step that is being taken."""
+    _stored_inputs: dict[str, Any] | None = None
 
     if TYPE_CHECKING:  # each option is an attribute too
 
         def __getattr__(self, name: str) -> Any: ...
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.train is not ComposedDQN.train:
+            cls.train = own_train.watched(cls.train)  # type: ignore[method-assign]
 
     def __init__(
         self,
@@ -113,7 +129,9 @@ class ComposedDQN(DQN):
         """
         given = {name: value for name, value in locals().items() if name in NAMES and value is not None}
         given |= options
-        super().__init__(building.own_policy(policy), env, verbose=verbose, device=device, _init_setup_model=False)  # type: ignore[arg-type]
+        super().__init__(building.own_policy(policy), None, verbose=verbose, device=device, _init_setup_model=False)  # type: ignore[arg-type]
+        if env is not None:
+            building.attach(self, env)
         space, preset = self.observation_space if self.env else None, self.preset
         if has_only_grids(space) and building.has_own_convolutions(self.policy_class, policy_kwargs):
             preset = preset | self.preset_on_grids
@@ -132,6 +150,9 @@ class ComposedDQN(DQN):
     # Building
 
     def _setup_model(self) -> None:
+        if not hasattr(self, "action_space"):
+            raise ValueError("A model needs an environment, or SpacesOnly(observation_space, action_space).")
+        vars(self.settings).update(defaults_for_actions(self.settings, self.action_space))
         self._follow_settings(NAMES)
         building.check_environment(self.env, self.n_envs, self.settings)
         building.warn_if_target_follows_every_step(self.n_envs, self.settings)
@@ -140,6 +161,7 @@ class ComposedDQN(DQN):
         policy = building.make_policy(self, int(self._generators["setup"].integers(2**63)))
         self.learner = Learner(policy.to(self.device), self.settings, self._generators)
         self._create_aliases()
+        self.holds = Holds(self.n_envs, self.q_net.layout.n_branches)
         if self.v_min is not None:
             set_range([self.q_net, self.q_net_target], self.v_min, self.v_max)
         if self.precision == "bfloat16" and self.env is not None:
@@ -147,7 +169,7 @@ class ComposedDQN(DQN):
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        return quicken_copies(protect_last_observations(DQN._wrap_env(env, verbose, monitor_wrapper)))
+        return as_vec_env(env, verbose, monitor_wrapper)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         env = self._wrap_env(env, self.verbose)
@@ -241,18 +263,12 @@ class ComposedDQN(DQN):
     ) -> tuple[int, BaseCallback]:
         if self.env is None:
             raise ValueError("This model has no environment to learn in. Pass env to load, or call set_env.")
-        self._require_trainable()
-        self._follow_policys_device()
-        self._plan(total_timesteps, reset_num_timesteps)
         building.check_environment(self.env, self.n_envs, self.settings)
-        self.batch_source.prepare(self.env)
-        if self._unused_seed is not None:
-            # For HER, dropout and environments that use the global generators. Building and loading leave them alone.
-            set_random_seed(self._unused_seed, using_cuda=self.device.type == "cuda")
-            self._unused_seed = None
+        self._prepare_run(total_timesteps, reset_num_timesteps)
         resets_envs = reset_num_timesteps or self._last_obs is None
         if resets_envs:
             self.batch_source.truncate()
+            self.holds.steps_left[:] = 0
 
         normalizer = self._vec_normalize_env
         statistics = normalizer and get_statistics(normalizer)
@@ -273,9 +289,25 @@ class ComposedDQN(DQN):
                 raise
         return result
 
+    def _prepare_run(self, n_steps: int, is_new_run: bool) -> None:
+        self._require_trainable()
+        self._follow_policys_device()
+        self._plan(n_steps, is_new_run)
+        self.batch_source.prepare(self.env)
+        if self._unused_seed is not None:
+            # For HER, dropout and environments that use the global generators. Building and loading leave them alone.
+            set_random_seed(self._unused_seed, using_cuda=self.device.type == "cuda")
+            self._unused_seed = None
+
+    def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
+        callback = super()._init_callback(callback, progress_bar)
+        if self.action_masking:
+            mask_evaluations(self, callback)
+        return callback
+
     def _require_trainable(self) -> None:
         for name in (*NEEDED_ONLY_TO_TRAIN, "exploration_schedule"):
-            refuse_withheld(name, getattr(self, name))
+            refuse_withheld(name, vars(self)[name])
         if self.compile:
             require_compiler(self.device)
 
@@ -285,6 +317,7 @@ class ComposedDQN(DQN):
         if device.type != self.device.type or self.device.index not in (None, device.index):
             self.device = self.replay_buffer.device = device
             self.policy.optimizer.load_state_dict(self.policy.optimizer.state_dict())
+            self.learner.objective.move_to(device)
 
     def _plan(self, n_steps: int, is_new_run: bool) -> None:
         clock, is_resumed = self.clock, not is_new_run and n_steps == self.remaining_timesteps
@@ -304,10 +337,14 @@ class ComposedDQN(DQN):
     def _derive_unset(self, n_steps: int, has_warm_up: bool) -> None:
         earlier_steps = self.clock.steps_of_all_runs
         values = defaults_for_run(self.settings, self.observation_space, self.n_envs, n_steps, earlier_steps)
-        if not has_warm_up:
+        if self.clock.has_learned_offline:  # a real plant should not pay for what the log has taught
+            values |= {"learning_starts": 0, "exploration_initial_eps": self.exploration_final_eps}
+        elif not has_warm_up:
             del values["learning_starts"]
-        if "buffer_size" not in self.settings.given:
-            values["buffer_size"] = self.batch_source.make_room(values["buffer_size"])
+        if self.learner.is_offline:
+            values = {name: values[name] for name in values.keys() & offline.DERIVED}
+        elif "buffer_size" not in self.settings.given:
+            values["buffer_size"] = self.batch_source.make_room(values["buffer_size"] + self.clock.n_logged)
         before = copy.copy(self.settings)
         self.settings.derive(values)
         self._follow_settings(self.settings.differences(before))
@@ -336,7 +373,7 @@ class ComposedDQN(DQN):
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             try:
                 new_obs, rewards, dones, infos = collection.checked_step(
-                    env, actions, self._vec_normalize_env, self.action_masking, self.num_timesteps + env.num_envs
+                    env, actions, self._vec_normalize_env, self.num_timesteps + env.num_envs
                 )
                 self.num_timesteps += env.num_envs
                 num_collected_steps += 1
@@ -349,8 +386,9 @@ class ComposedDQN(DQN):
                 raise
             self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
             self._on_step()
-            for idx, done in enumerate(dones.tolist()):  # noqa: B007 (callbacks read it)
+            for idx, done in enumerate(dones.tolist()):
                 if done:
+                    self.holds.steps_left[idx] = 0
                     num_collected_episodes += 1
                     self._episode_num += 1
                     if log_interval is not None and self._episode_num % log_interval == 0:
@@ -365,9 +403,10 @@ class ComposedDQN(DQN):
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         assert self.env is not None
-        epsilon = 1.0 if self.num_timesteps < learning_starts else self.exploration_rate
-        masks = self.env.env_method("action_masks") if self.action_masking else None
-        actions = self._act(self._last_obs, epsilon, self._generators["exploration"], masks)
+        is_warm_up = self.num_timesteps < learning_starts and not self.clock.has_learned_offline
+        self._masks = current_masks(self.env, self._last_obs) if self.action_masking else None
+        epsilon, rng = 1.0 if is_warm_up else self.exploration_rate, self._generators["exploration"]
+        actions = self._act(self._last_obs, epsilon, rng, self._masks, holds=self.longest_hold > 1)
         return actions, actions.copy()  # a wrapper may write into the one that it gets
 
     def _store_transition(
@@ -384,6 +423,8 @@ class ComposedDQN(DQN):
         self._remember(new_obs)
         next_obs = collection.true_next_observation(self._last_original_obs, dones, infos, normalizer)
         raw_reward = reward if normalizer is None else normalizer.get_original_reward()
+        if self._masks is not None:
+            infos = with_masks(infos, self._masks, next_obs, dones, self.q_net.layout)
         replay_buffer.add(obs, next_obs, buffer_action, raw_reward, dones, infos)
 
     def _remember(self, obs: Any) -> None:
@@ -395,26 +436,39 @@ class ComposedDQN(DQN):
 
     def _on_step(self) -> None:
         self._n_calls += 1
-        if self.clock.advance(self.num_timesteps, self.n_envs, self._total_timesteps):
-            self.learner.copy_target()
-        self.exploration_rate = self.clock.epsilon(self.exploration_schedule)
+        self._advance(self.n_envs)
         self.logger.record("rollout/exploration_rate", self.exploration_rate)
 
+    def _advance(self, n_steps: int) -> None:
+        if self.clock.advance(self.num_timesteps, n_steps, self._total_timesteps):
+            self.learner.copy_target()
+        self.exploration_rate = self.clock.epsilon(self.exploration_schedule)
+
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
+        for batch, set_priorities in self.training_batches(gradient_steps, batch_size):
+            set_priorities(self.learner.update(batch))
+
+    def training_batches(
+        self, gradient_steps: int, batch_size: int
+    ) -> Iterator[tuple[Batch, Callable[[th.Tensor], None]]]:
+        """For a `train` of your own: each update's batch, and a function that takes its rows' new priorities.
+
+        Meanwhile it keeps up the learning rate, the statistics of `standardize`, the count of updates and the log.
+        """
         if not hasattr(self, "_logger"):  # called without `learn`
             self._require_trainable()
             self._logger = configure_logger()
         source, learner = self.batch_source, self.learner
         if self._is_refilling() or not source.can_draw():
             return
-        self._update_learning_rate(learner.policy.optimizer)
+        self._update_learning_rate(learner.optimizers)
+        learner.progress = Progress(self.num_timesteps, self._current_progress_remaining)
         copy_interval = self.clock.updates_between_copies(self.n_envs)
         for index, (batch, slots) in enumerate(source.batches(gradient_steps, batch_size)):
             if copy_interval and index and index % copy_interval == 0:
                 learner.copy_target()
             learner.observe(batch)
-            priorities = learner.update(batch)
-            source.update_priorities(slots, priorities)
+            yield batch, functools.partial(source.update_priorities, slots)
             self._n_updates += 1
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         if self.prioritized:
@@ -424,7 +478,8 @@ class ComposedDQN(DQN):
     def _is_refilling(self) -> bool:
         """A run that goes on without its buffer first fills a new one, with the policy that it has learned."""
         needed = min(max(self.learning_starts, self.batch_size), self.num_timesteps - self.n_envs)
-        return not self.replay_buffer.full and self.replay_buffer.size() * self.n_envs < needed
+        has_enough = self.learner.is_offline or self.replay_buffer.full
+        return not has_enough and self.replay_buffer.size() * self.n_envs < needed
 
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
         rate = self.clock.learning_rate(self.lr_schedule, self.num_timesteps, self._current_progress_remaining)
@@ -447,6 +502,30 @@ class ComposedDQN(DQN):
         """The exponent of the importance weights at this step."""
         return self.clock.beta
 
+    # Learning from logs
+
+    def add_episodes(self, episodes: Iterable[Any]) -> None:
+        """Put logged episodes into the replay buffer: all of them, or after an error none.
+
+        :param episodes: a Minari dataset, or objects or dicts with its fields `observations`, `actions`, `rewards`,
+            `terminations` and `truncations`
+        """
+        logged.add_episodes(self, episodes)
+
+    def learn_offline(
+        self,
+        n_updates: int,
+        callback: MaybeCallback = None,
+        log_interval: int | None = 1000,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """As `learn`, but on the replay buffer alone. Each update counts as one time step."""
+        count, name = whole("n_updates", n_updates, 0), tb_log_name or type(self).__name__
+        offline.learn_offline(self, count, callback, log_interval, name, reset_num_timesteps, progress_bar)
+        return self
+
     # Acting
 
     def predict(
@@ -459,15 +538,17 @@ class ComposedDQN(DQN):
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Act on the mean of the estimators. Unless `deterministic`, explore by ε and by the layers' noise.
 
-        :param action_masks: true for each legal action
+        :param action_masks: true for each legal action. A Dict observation may hold it under "action_mask".
         """
+        obs, is_batch = self._as_batch(observation)
+        if action_masks is None and self.action_masking and has_mask_key(self.observation_space):
+            action_masks = obs[KEY].numpy(force=True)
         if action_masks is None and self.action_masking:
             warnings.warn(
                 "predict got no action_masks, so it may choose illegal actions. "
-                "Evaluate with sb3-contrib's MaskableEvalCallback or its evaluate_policy.",
+                "Evaluate with sb3_double.evaluate_policy, which passes them.",
                 stacklevel=2,
             )
-        obs, is_batch = self._as_batch(observation)
         epsilon = self.exploration_rate if self.evaluation_eps is None else self.evaluation_eps
         actions = self._act(obs, epsilon, None if deterministic else self._generators["prediction"], action_masks)
         return actions if is_batch else actions.squeeze(0), state
@@ -482,7 +563,9 @@ class ComposedDQN(DQN):
                 return observation, True
         return self.policy.obs_to_tensor(observation)
 
-    def _act(self, obs: Any, epsilon: float, rng: np.random.Generator | None, masks: Any) -> np.ndarray:
+    def _act(
+        self, obs: Any, epsilon: float, rng: np.random.Generator | None, masks: Any, holds: bool = False
+    ) -> np.ndarray:
         """Greedy without a generator. With one, each row has its own coin and its own noise."""
         n_rows = len(next(iter(obs.values())) if isinstance(obs, dict) else obs)
 
@@ -490,12 +573,31 @@ class ComposedDQN(DQN):
             noise = [self.q_net.draw_noise(rng, n_rows)] if rng and self.noisy else []
             return self.learner.scores(obs, *noise)
 
-        actions = epsilon_greedy(score, (n_rows, int(self.action_space.n)), epsilon, rng, masks)
-        return actions + first if (first := self.action_space.start) else actions
+        layout = self.q_net.layout
+        legal = None if masks is None else layout.legal_outputs(layout.checked_masks(masks, n_rows))
+        choices, explorers = epsilon_greedy(score, layout, n_rows, epsilon, rng, legal)
+        if holds and rng:
+            choices = self.holds.apply(choices, explorers, legal, self.longest_hold, rng)
+        return layout.action_of(choices).astype(layout.dtype, copy=False)
 
     def q_values(self, observation: Observation) -> np.ndarray:
-        """Expected returns `[estimators, batch, actions]`, for observations as `predict` takes them."""
-        return self.policy.q_net.returns.mean(self._outputs(observation)).cpu().numpy()
+        """Expected returns `[estimators, batch, actions]`, for observations as `predict` takes them.
+
+        Joint actions are in the order of `np.ndindex`. With branches, the last axis has each dial's positions end to
+        end, and a value is that of the position, with the other dials at the estimator's best.
+        """
+        network = self.policy.q_net
+        return network.action_values(network.returns.mean(self._outputs(observation))).cpu().numpy()
+
+    def action_value(self, observation: Observation, action: Any) -> np.ndarray:
+        """Expected returns `[estimators, batch]` of one action for each observation, as `predict` returns it."""
+        network = self.policy.q_net
+        values = network.returns.mean(self._outputs(observation)).cpu().numpy()
+        sizes, starts = dials(self.action_space)
+        positions = np.asarray(action, np.int64).reshape(-1, len(sizes)) - starts
+        if ((positions < 0) | (positions >= sizes)).any():
+            raise ValueError(f"The actions {action} are not all in {self.action_space}.")
+        return np.take_along_axis(values, network.layout.choice_of(positions)[None], 2).mean(2)
 
     def return_distribution(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         """Possible returns and their probabilities, each `[estimators, batch, actions, atoms or quantiles]`."""
@@ -552,6 +654,13 @@ class ComposedDQN(DQN):
     ) -> Self:
         """Open all of a checkpoint. Go on with `learn(model.remaining_timesteps, reset_num_timesteps=False)`."""
         return model_file.load(cls, path, "checkpoint", env, device, settings, trusted)
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the greedy policy as a graph from raw observations to `action` and `q_values`.
+
+        :param path: ends in `.onnx`, or in `.pt2` for `torch.export`
+        """
+        export(self, path)
 
     def set_parameters(
         self, load_path_or_dict: Any, exact_match: bool = True, device: th.device | str = "auto"

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+from sb3_double.learning.objective import Objective
 from sb3_double.options import OPTIONS
 
 Agent = TypeVar("Agent", bound=type)
@@ -29,8 +30,18 @@ class _Setting:
         model._follow_settings({self.name, *names})
 
 
+class _Objective(_Setting):
+    """As `model.policy` is the object that was built, so that `model.objective.weight = 2` reaches it."""
+
+    def __get__(self, model: Any, owner: type | None = None) -> Any:
+        if model is None or not (named := vars(model).get("objective")):
+            return None
+        module = model.learner.objective.module if "learner" in vars(model) else None
+        return named if module is None or type(module) is Objective else module
+
+
 def expose_settings(agent: Agent) -> Agent:
     for name in OPTIONS:
-        setattr(agent, name, _Setting(name))
+        setattr(agent, name, (_Objective if name == "objective" else _Setting)(name))
     agent.lr_schedule = _Setting("learning_rate")  # type: ignore[attr-defined]  # what SB3's users often set instead
     return agent

@@ -4,7 +4,9 @@ import warnings
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3 import DQN
+from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
@@ -25,16 +27,25 @@ from sb3_double.saving.codec import Withheld
 from sb3_double.settings import Settings
 
 
-def unbuilt(cls: Any, policy: Any, env: Any, spaces: tuple[Any, Any], n_envs: int, device: Any) -> Any:
+def unbuilt(cls: Any, policy: Any, env: Any, task: tuple[Any, Any], n_envs: int, device: Any) -> Any:
     """A model for these spaces, with or without an environment, that awaits `_setup_model`."""
     model = cls(policy=policy, env=env, device=device, _init_setup_model=False)
     if model.env is None:
         model.n_envs = n_envs
     else:
-        check_for_correct_spaces(model.env, *spaces)
+        check_for_correct_spaces(model.env, *task)
     # Equal Dict spaces may order their keys differently, and the weights follow the stored order.
-    model.observation_space, model.action_space = spaces
+    model.observation_space, model.action_space = task
     return model
+
+
+def attach(model: Any, env: Any) -> None:
+    """As SB3's constructor does, which for a DQN would refuse all but `Discrete` actions."""
+    env = model.env = model._wrap_env(maybe_make_env(env, model.verbose), model.verbose)
+    model.observation_space, model.action_space, model.n_envs = env.observation_space, env.action_space, env.num_envs
+    model._vec_normalize_env = unwrap_vec_normalize(env)
+    if isinstance(env.observation_space, spaces.Dict) and model.policy_class in (MlpPolicy, CnnPolicy):
+        model.policy_class = MultiInputPolicy
 
 
 def own_policy(policy: str | type[BasePolicy]) -> str | type[BasePolicy]:

@@ -31,6 +31,8 @@ class Clock:
         self.settings = settings
         self.steps_since_target_update = 0
         self.steps_of_all_runs = 0
+        self.n_logged, self.has_learned_offline = 0, False
+        """The transitions that came from logs, and whether the policy is worth following from the first step on."""
         self.restart()
 
     def restart(self) -> None:

@@ -7,12 +7,11 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_double.agent.normalization import get_statistics, raw_observation, set_statistics
-from sb3_double.replay.buffer import NEXT_MASKS_KEY
 
 Step = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
 
-def checked_step(env: VecEnv, actions: np.ndarray, normalizer: VecNormalize | None, masked: bool, step: int) -> Step:
+def checked_step(env: VecEnv, actions: np.ndarray, normalizer: VecNormalize | None, step: int) -> Step:
     """Refuses a step that would spoil the buffer, and leaves the normalisation as it was before it."""
     statistics = normalizer and get_statistics(normalizer)
     new_obs, rewards, dones, infos = env.step(actions)
@@ -22,9 +21,6 @@ def checked_step(env: VecEnv, actions: np.ndarray, normalizer: VecNormalize | No
         require_finite("observation", raw_observation(normalizer, new_obs), step)
         for index, last_obs in last_observations(dones, infos):
             require_finite("observation", last_obs, step, index)
-        for index, info in enumerate(infos if masked else ()):
-            if not info[NEXT_MASKS_KEY].any():
-                raise ValueError(f"action_masks allows no action in environment {index}, but its episode goes on.")
     except ValueError:
         if normalizer and statistics:
             set_statistics(normalizer, statistics)

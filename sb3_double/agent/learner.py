@@ -9,10 +9,12 @@ import torch as th
 from torch import Tensor
 
 from sb3_double.agent.log import UpdateLog
+from sb3_double.agent.own_objective import OwnObjective
 from sb3_double.agent.scales import Scales
-from sb3_double.learning.batch import Batch
+from sb3_double.learning.batch import Batch, Noise
 from sb3_double.learning.gradient import backpropagate, clip
-from sb3_double.learning.objective import Errors, Noise, Objective
+from sb3_double.learning.loss import Errors, Loss
+from sb3_double.learning.step import Progress, Step
 from sb3_double.networks.policies import MlpPolicy
 from sb3_double.replay.transfer import to_device
 from sb3_double.saving.codec import refuse_withheld
@@ -23,33 +25,59 @@ try:
 except (ImportError, AttributeError):  # the folder is gone, or torch has moved something that it uses
     Shortcuts = None  # type: ignore[assignment, misc]
 
+_CONSERVATIVE_OFFLINE = 1.0
+
 
 class Learner:
     """:param generators: the agent's, of which one draws the noise of noisy layers"""
 
-    objective: Objective
+    loss: Loss
     shortcuts: "Shortcuts | None"
     _loss: Callable[[Batch, Noise], tuple[Tensor, Errors]]
 
     def __init__(self, policy: MlpPolicy, settings: Settings, generators: dict[str, np.random.Generator]) -> None:
         self.policy, self.settings, self.generators = policy, settings, generators
         self.scales, self.log = Scales(settings), UpdateLog()
+        self.objective = OwnObjective(policy, settings, generators["setup"])
+        self.n_batches, self.progress, self.is_offline = 0, Progress(), False
         self._built_from: tuple[Any, ...] = ()
+
+    @property
+    def optimizers(self) -> list[th.optim.Optimizer]:
+        own = self.objective.optimizer
+        return [self.policy.optimizer, own] if own else [self.policy.optimizer]
 
     def observe(self, batch: Batch) -> None:
         """Let the statistics of `standardize`, and the atoms, follow the data."""
+        self.n_batches += 1
         self.scales.observe(self.policy, batch)
 
     def update(self, batch: Batch) -> Tensor:
         """One gradient step. Returns the rows' new priorities, `[estimators, batch]`."""
         self.prepare()
-        noise, optimizer = self.draw_noise(), self.policy.optimizer
-        errors, gradients = self._gradients(batch, noise)
-        clip(gradients, self.settings.max_grad_norm)
-        if not (self.shortcuts and self.shortcuts.step(optimizer)):
-            optimizer.step()
-        self.log.add(errors.figures)
+        errors, gradients = self._gradients(batch, self.draw_noise())
+        self._descend(gradients)
+        self.log.add(errors)
         return errors.priorities
+
+    def step_for(self, batch: Batch) -> Step:
+        """The batch as an `Objective` sees it, with each estimator's values apart."""
+        self.prepare()
+        return self.loss.step(batch, self.draw_noise())
+
+    def minimize(self, loss: Tensor) -> None:
+        """One gradient step on a loss of your own, with the agent's clipping and optimizer."""
+        self.prepare()
+        self._descend(backpropagate(loss, self._trained_parameters()))
+
+    def _trained_parameters(self) -> list[Tensor]:
+        return [*self.policy.q_net.parameters(), *self.objective.module.parameters()]
+
+    def _descend(self, gradients: list[Tensor]) -> None:
+        clip(gradients, self.settings.max_grad_norm)
+        for optimizer in self.optimizers:
+            if not (self.shortcuts and self.shortcuts.step(optimizer)):
+                optimizer.step()
 
     def _gradients(self, batch: Batch, noise: Noise) -> tuple[Errors, list[Tensor]]:
         is_float32 = self.settings.precision == "float32"
@@ -60,7 +88,7 @@ class Learner:
         else:
             with th.autocast(batch.actions.device.type, th.bfloat16):
                 loss, errors = self._loss(batch, noise)
-        return errors, backpropagate(loss, self.policy.q_net.parameters())
+        return errors, backpropagate(loss, self._trained_parameters())
 
     def copy_target(self) -> None:
         self.policy.update_target(self.settings.tau)
@@ -81,19 +109,25 @@ class Learner:
         return network.scores(*map(network.as_tensors, (obs, *noise))).cpu().numpy()
 
     def prepare(self) -> None:
-        """Build the objective, and again whenever a network or a setting that it rests on has been replaced."""
-        settings, policy = self.settings, self.policy
-        arguments = policy.q_net, policy.q_net_target, settings.selector, settings.evaluator, settings.target_rule
+        """Build the loss, and again whenever a network or a setting that it rests on has been replaced."""
+        settings, networks = self.settings, self.policy._modules  # as attributes they take microseconds to find
+        if (conservative := settings.conservative) is None:
+            conservative = _CONSERVATIVE_OFFLINE if self.is_offline else 0.0
+        arguments: Any = (
+            *(networks["q_net"], networks["q_net_target"], self.objective.module),
+            *(settings.selector, settings.evaluator, settings.target_rule, conservative),
+        )
         if (basis := (arguments, settings.compile, settings.eager)) == self._built_from:
             return
-        self.objective = Objective(*arguments)
-        self._loss = th.compile(self.objective, dynamic=False) if settings.compile else self.objective
-        self.shortcuts = None if settings.eager or Shortcuts is None else Shortcuts(self.objective, settings.compile)
+        self.loss = Loss(*arguments, progress=lambda: self.progress)  # type: ignore[misc]
+        self._loss = th.compile(self.loss, dynamic=False) if settings.compile else self.loss
+        self.shortcuts = None if settings.eager or Shortcuts is None else Shortcuts(self.loss, settings.compile)
         self._built_from = basis
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy of a recording would no longer share the weights, so a copied learner makes its own."""
-        return vars(Learner(self.policy, self.settings, self.generators)) | {"scales": self.scales}
+        kept = {name: value for name, value in vars(self).items() if name not in ("loss", "_loss", "shortcuts")}
+        return kept | {"log": UpdateLog(), "_built_from": ()}
 
     def state_dict(self) -> dict[str, Any]:
         """What the user may have changed, and torch's own state dicts leave out."""
@@ -101,6 +135,7 @@ class Learner:
         optimizer = self.policy.optimizer
         return {
             "scales": self.scales.state_dict(),
+            "objective": self.objective.state_dict(),
             "frozen": [name for weight, name in names.items() if not weight.requires_grad],
             "optimizer": type(optimizer),
             "groups": [[names.get(weight) for weight in group["params"]] for group in optimizer.param_groups],

@@ -4,8 +4,9 @@ from stable_baselines3.common.logger import Logger
 from torch import Tensor
 
 from sb3_double.learning.gradient import require_finite
+from sb3_double.learning.loss import FIGURES, Errors
 
-_KEYS = ("train/loss", "train/q_mean", "train/td_error", "train/estimator_gap")
+_KEYS = [f"train/{name}" for name in FIGURES]
 _UPDATES_BETWEEN_GPU_READS = 100
 
 
@@ -15,8 +16,14 @@ class UpdateLog:
     def __init__(self) -> None:
         self._count = 0
         self._sums: Tensor | None = None
+        self._own: dict[str, tuple[Tensor | float, int]] = {}
+        """An objective may log a figure at only some updates, so each has its own count."""
 
-    def add(self, figures: Tensor) -> None:
+    def add(self, errors: Errors) -> None:
+        for name, value in errors.own_figures.items():
+            total, count = self._own.get(name, (0.0, 0))
+            self._own[name] = value + total, count + 1
+        figures = errors.figures
         self._sums = figures.clone() if self._sums is None else self._sums.add_(figures)
         self._count += 1
 
@@ -33,3 +40,6 @@ class UpdateLog:
         require_finite(sums[0], "loss")
         for key, total in zip(_KEYS, sums, strict=False):
             logger.record(key, total / count)
+        while self._own:
+            name, (total, count) = self._own.popitem()
+            logger.record(f"train/{name}", float(total) / count)

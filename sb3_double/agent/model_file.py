@@ -12,6 +12,7 @@ from stable_baselines3.common.utils import get_system_info
 
 from sb3_double.agent.building import make_policy, unbuilt
 from sb3_double.agent.normalization import get_state, set_state
+from sb3_double.agent.raw_inputs import describe
 from sb3_double.agent.return_range import set_range
 from sb3_double.networks.extractors import GridExtractor
 from sb3_double.networks.policies import CnnPolicy, MultiInputPolicy
@@ -43,7 +44,7 @@ _BUILT_IN = {
     *(*NAMES, *_PROGRESS.values(), *_TASK, "n_envs", "settings", "clock", "learner", "_generators", "_unused_seed"),
     *("lr_schedule", "exploration_schedule", "_while_learning", "start_time", "_stats_window_size"),
     *("_num_timesteps_at_start", "_last_episode_starts", "action_noise", "use_sde", "sde_sample_freq"),
-    *("use_sde_at_warmup", "_stored_normalization"),
+    *("use_sde_at_warmup", "_stored_normalization", "_stored_inputs", "holds", "_masks"),
 }
 _FOLLOW_N_ENVS = "train_freq", "gradient_steps", "buffer_size"
 _VARIABLES = "pytorch_variables"
@@ -72,6 +73,8 @@ def save(model: Any, path: File, kind: str, exclude: set[str], include: set[str]
         "progress": {key: getattr(model, name) for key, name in _PROGRESS.items() if name not in unsaved},
         "clock": model.clock.state_dict(),
         "learner": model.learner.state_dict(),
+        "holds": vars(model.holds),
+        "inputs": describe(model.env, model._stored_inputs),
         "generators": model._generators,
         "own_exploration": schedule if repr(schedule) != repr(model.clock.exploration_schedule()) else None,
         "attributes": {name: value for name, value in vars(model).items() if name not in _BUILT_IN | unsaved},
@@ -135,7 +138,8 @@ def load(
         stored = stored_settings.read(data, defaults, trusted)
         model.settings.adopt(stored_settings.changed(stored, changes))
         changed = model.settings.differences(stored)
-        _restore_progress(model, data, changes, keeps_episode=not force_reset and model.n_envs == data["n_envs"])
+        keeps_episode = not force_reset and model.n_envs == data["n_envs"]
+        _restore_progress(model, data, changes, keeps_episode)
         if model.n_envs != data["n_envs"]:
             steps = model._total_timesteps or DEFAULT_TIMESTEPS
             values = defaults_for_run(model.settings, model.observation_space, model.n_envs, steps)
@@ -149,7 +153,11 @@ def load(
             model.exploration_schedule = schedule
         if "seed" not in changed:
             model._generators |= data["generators"]
+        if keeps_episode:
+            vars(model.holds).update(data["holds"])
         _restore_weights(model, weights, data["learner"], changed)
+        model.learner.objective.load_state_dict(data["learner"] and data["learner"]["objective"], changes)
+        model._stored_inputs = data["inputs"]
         _restore_normalization(model, data["normalization"], is_exact=kind == "checkpoint")
         if archive.kind == kind and buffer_file.MEMBER in archive.zip.namelist():
             _restore_data(model, archive, changed)
@@ -160,7 +168,8 @@ def _in_present_format(data: dict[str, Any]) -> dict[str, Any]:
     if "clock" in data:
         return data
     # Format 1 does not say which settings the user gave, so all of them stay.
-    return data | {"given": NAMES, "clock": data["progress"] | {"ramps": data["ramps"]}, "learner": None}
+    clock = data["progress"] | {"ramps": data["ramps"]}
+    return data | {"given": NAMES, "clock": clock, "learner": None, "holds": {}, "inputs": None}
 
 
 def _keep_extractor_of_format_1(model: Any, weights: dict[str, Any]) -> None:

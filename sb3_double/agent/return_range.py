@@ -96,11 +96,11 @@ def _greedy_distributions(network: Any, batch: Batch) -> tuple[np.ndarray, np.nd
     """The atoms, and each estimator's probabilities for each next state's best action, `[estimators * rows, atoms]`."""
     network.set_training_mode(False)
     outputs = network.outputs(network.preprocess(batch.next_observations))
-    values = network.returns.mean(outputs)
+    values, layout = network.returns.mean(outputs), network.layout.on(outputs.device)
     if batch.next_masks is not None:
-        values = values.where(batch.next_masks, -th.inf)
-    best = outputs.take_along_dim(values.argmax(2)[..., None, None], 2)
-    probabilities = best.softmax(-1).flatten(0, 2)
+        values = values.where(layout.legal_outputs(batch.next_masks), -th.inf)
+    best = outputs.take_along_dim(layout.best(values).unsqueeze(-1), 2)
+    probabilities = best.softmax(-1).mean(2).flatten(0, 1)
     return network.returns.atoms.numpy(force=True).astype(float), probabilities.numpy(force=True)
 
 

@@ -25,7 +25,7 @@ class Proven:
 
     :param module: holds all that the function depends on
     :param is_recordable: asked again whenever the module has changed
-    :param differentiated: the part of the module whose gradient the function takes
+    :param differentiated: gives the weights whose gradient the function takes, by name
     :param compiled: turn each recording into C++
     """
 
@@ -34,7 +34,7 @@ class Proven:
         function: Callable[..., Any],
         module: nn.Module,
         is_recordable: Callable[[], bool] = lambda: True,
-        differentiated: nn.Module | None = None,
+        differentiated: Callable[[], dict[str, Any]] = dict,
         compiled: bool = False,
     ) -> None:
         self._function, self._module, self._is_recordable = function, module, is_recordable
@@ -62,7 +62,7 @@ class Proven:
             if self._n_declined % _COST_OF_RECORDING:
                 return None
         if self._watch is None or not self._watch.is_unchanged:
-            self._watch = Watch(self._module, [*self._differentiated.parameters()] if self._differentiated else [])
+            self._watch = Watch(self._module, [*self._differentiated().values()])
             self._is_possible, self.recordings = self._is_recordable() and not self._watch.has_users_code, {}
         if not self._is_possible or self._watch.is_intercepted:
             return None

@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from sb3_double.fast.adam import step_if_plain_adam
 from sb3_double.fast.proven import Proven
-from sb3_double.learning.batch import Batch
-from sb3_double.learning.objective import Errors, Noise, Objective
+from sb3_double.learning.batch import Batch, Noise
+from sb3_double.learning.loss import Errors, Loss
 from sb3_double.learning.targets import RULES
+from sb3_double.networks.q_network import has_only_plain_layers
 
 if not "2.13" <= th.__version__ < "2.17":
     raise ImportError(f"The fast path rests on torch's insides, and has not been tested with {th.__version__}.")
@@ -29,14 +30,16 @@ def _is_recordable(network: Any) -> bool:
 
 
 class Shortcuts:
-    def __init__(self, objective: Objective, compiled: bool) -> None:
-        online: Any = objective.online
-        self._objective, self._online = objective, online
+    def __init__(self, loss: Loss, compiled: bool) -> None:
+        online: Any = loss.online
+        self._loss, self._online = loss, online
         self._acting = threading.Lock()  # threads that call `predict` would share a recording's memory
         space = online.observation_space
         self._keys = list(space) if isinstance(space, spaces.Dict) else None
         self.recorded_scores = Proven(self._scores, online, partial(_is_recordable, online))
-        self.recorded_gradients = Proven(self._flat_gradients, objective, self._can_record_update, online, compiled)
+        self.recorded_gradients = Proven(
+            self._flat_gradients, loss, self._can_record_update, loss.trained_parameters, compiled
+        )
 
     def _parts(self, obs: Any) -> list[Any]:
         return [obs] if self._keys is None else [obs[key] for key in self._keys]
@@ -75,25 +78,25 @@ class Shortcuts:
         return step_if_plain_adam(optimizer)
 
     def _can_record_update(self) -> bool:
-        objective, self._weights = self._objective, dict(self._online.named_parameters())
+        loss, self._weights = self._loss, self._loss.trained_parameters()
         # A user's objective or rule may keep state in Python, which a recording would freeze.
-        is_ours = type(objective) is Objective and objective.rule in RULES.values()
+        is_plain = has_only_plain_layers(loss.objective) and loss.rule in RULES.values()
         # Fused optimizers pair a weight's and its gradient's elements by their order in memory.
         is_in_order = all(weight.is_contiguous() for weight in self._weights.values())
-        return is_ours and is_in_order and _is_recordable(objective.online) and _is_recordable(objective.target)
+        return is_plain and is_in_order and _is_recordable(loss.online) and _is_recordable(loss.target)
 
     def _flat_gradients(self, *tensors: Tensor) -> tuple[Errors, list[Tensor], dict[str, Tensor]]:
         """The gradients in a few vectors, and each weight's view of them."""
         remaining = iter(tensors)
         fields: list[Any] = [self._next_observation(remaining), self._next_observation(remaining)]
         fields += [next(remaining) if is_given else None for is_given in self._given]
-        loss, errors = self._objective(Batch(*fields[: len(Batch._fields)]), Noise(*fields[len(Batch._fields) :]))
+        loss, errors = self._loss(Batch(*fields[: len(Batch._fields)]), Noise(*fields[len(Batch._fields) :]))
         learning = {name: weight for name, weight in self._weights.items() if weight.requires_grad}
-        gradients = th.autograd.grad(loss, list(learning.values()))
-        flat = {name: gradient.flatten() for name, gradient in zip(learning, gradients, strict=True)}
+        gradients = th.autograd.grad(loss, list(learning.values()), allow_unused=True)
+        flat = {name: grad.flatten() for name, grad in zip(learning, gradients, strict=True) if grad is not None}
         small = {name: vector for name, vector in flat.items() if len(vector) < _FEWEST_IN_OWN_VECTOR}
         vectors = [vector for name, vector in flat.items() if name not in small]
         if small:
             vectors.append(th.cat([*small.values()]))
             flat.update(zip(small, vectors[-1].split([*map(len, small.values())]), strict=True))
-        return errors, vectors, {name: flat[name].view(weight.shape) for name, weight in learning.items()}
+        return errors, vectors, {name: vector.view(learning[name].shape) for name, vector in flat.items()}

@@ -33,6 +33,7 @@ class Watch:
         called = [module for module in modules if type(module) is not nn.ModuleList]
         tables: list[Any] = [*map(vars, called), *(module._modules for module in modules)]
         tables += [table for module in called for table in (module._parameters, module._buffers)]
+        tables += [vars(type(module)) for module in called if is_recordable(module)]  # a class may hold a coefficient
         self._tables = [table for table in tables if table]
         entries = [(table, key, value) for table in self._tables for key, value in table.items() if key not in _INERT]
         self._owners, self._keys, self._values = zip(*entries, strict=True)

@@ -13,7 +13,7 @@ class Batch(NamedTuple):
     next_observations: Tensor | dict[str, Tensor]
     """`[M * B, ...]`, at the end of each n-step window"""
     actions: Tensor
-    """`[M, B]`, counted from 0"""
+    """`[M, B]`, or `[M, B, dials]` if there are several, counted from 0"""
     rewards: Tensor
     """`[M, B]`, discounted and summed over the window"""
     discounts: Tensor
@@ -21,4 +21,14 @@ class Batch(NamedTuple):
     weights: Tensor | None = None
     """`[M, B]` importance weights"""
     next_masks: Tensor | None = None
-    """`[M * B, actions]`, true where an action is legal"""
+    """`[M * B, positions of all dials]`, true where one is legal"""
+    masks: Tensor | None = None
+    """The same for `observations`"""
+
+
+class Noise(NamedTuple):
+    """Independent draws for the three passes of a noisy network."""
+
+    prediction: Tensor | None = None
+    online: Tensor | None = None
+    target: Tensor | None = None

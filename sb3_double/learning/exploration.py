@@ -1,34 +1,59 @@
-"""ε-greedy choice among the legal actions."""
+"""ε-greedy choice among the legal actions, in which a random action may be held for several steps."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from sb3_double.learning.actions import ActionLayout
+
 
 def epsilon_greedy(
-    score: Callable[[], np.ndarray], shape: tuple[int, int], epsilon: float, rng: np.random.Generator | None, masks: Any
-) -> np.ndarray:
-    """An action for each row, counted from 0. Each row has its own coin. Without a generator, all are greedy.
+    score: Callable[[], np.ndarray],
+    layout: ActionLayout,
+    n_rows: int,
+    epsilon: float,
+    rng: np.random.Generator | None,
+    legal: np.ndarray | None,
+) -> tuple[np.ndarray, Any]:
+    """Each row's choice, and the rows that explored. Each has its own coin. Without a generator, all are greedy.
 
-    :param score: gives `[rows, actions]`, and is not called if every row explores
-    :param masks: true for each legal action, or None
+    :param score: gives `[rows, outputs]`, and is not called if every row explores
+    :param legal: true for each legal output
     """
-    n_rows, n_actions = shape
     explorers = (rng.random(n_rows) < epsilon).nonzero()[0] if rng else ()
-    scores = score() if len(explorers) < n_rows else np.empty(shape)
+    scores = score() if len(explorers) < n_rows else np.empty((n_rows, layout.n_outputs))
     if rng and len(explorers):
-        scores[explorers] = rng.random((len(explorers), n_actions))
-    if masks is not None:
-        scores = np.where(_checked(masks, n_rows, n_actions), scores, -np.inf)
-    return scores.argmax(1)
+        scores[explorers] = rng.random((len(explorers), layout.n_outputs))
+    return layout.best(scores if legal is None else np.where(legal, scores, -np.inf)), explorers
 
 
-def _checked(masks: Any, n_rows: int, n_actions: int) -> np.ndarray:
-    masks = np.asarray(masks, bool)
-    if masks.size != n_rows * n_actions:
-        raise ValueError(f"action_masks has shape {masks.shape}, but there are {n_rows} × {n_actions} actions.")
-    masks = masks.reshape(n_rows, n_actions)
-    if not masks.any(1).all():
-        raise ValueError(f"action_masks allows no action in environment {masks.any(1).argmin()}.")
-    return masks
+class Holds:
+    """The random choices that environments are repeating: εz-greedy (Dabney, Ostrovski and Barreto 2021)."""
+
+    def __init__(self, n_envs: int, n_branches: int) -> None:
+        self.choices = np.zeros((n_envs, n_branches), np.int64)
+        self.steps_left = np.zeros(n_envs, np.int64)
+
+    def apply(
+        self, choices: np.ndarray, explorers: Any, legal: np.ndarray | None, longest: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Go on with the holds that are still legal, and start one for each other row that explored."""
+        if not len(explorers) and not self.steps_left.any():
+            return choices
+        if legal is not None:
+            self.steps_left *= np.take_along_axis(legal, self.choices, 1).all(1)
+        is_held = self.steps_left > 0
+        self.steps_left -= is_held
+        starters = explorers[~is_held[explorers]]
+        self.choices[starters] = choices[starters]
+        self.steps_left[starters] = _chance_of_at_most(longest).searchsorted(rng.random(len(starters)))
+        return np.where(is_held[:, None], self.choices, choices)
+
+
+@functools.lru_cache(maxsize=4)
+def _chance_of_at_most(longest: int) -> np.ndarray:
+    """For each length from 1. The chance of a length falls with its square."""
+    sums = (1 / np.arange(1, longest + 1) ** 2).cumsum()
+    return sums / sums[-1]

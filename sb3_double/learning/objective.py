@@ -1,99 +1,100 @@
-"""The loss of one gradient step: tensors in, errors out. K estimators, M minibatches of B rows, Z atoms."""
+"""The class that turns a batch into a loss. Users subclass it to try an idea."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import torch as th
 from torch import Tensor, nn
 
-from sb3_double.learning.batch import Batch
-from sb3_double.learning.returns import Returns
-from sb3_double.learning.targets import TargetRule, find_rule
+from sb3_double.learning.step import Step
 
 
-class Noise(NamedTuple):
-    """Independent draws for the three passes of a noisy network."""
+class Sizes(NamedTuple):
+    """What an objective needs to build layers of its own."""
 
-    prediction: Tensor | None = None
-    online: Tensor | None = None
-    target: Tensor | None = None
-
-
-class Errors(NamedTuple):
-    """What a step leaves for the priorities and the log."""
-
-    priorities: Tensor
-    """`[K, B]`: the size of the TD error, or a distribution's loss"""
-    figures: Tensor
-    """The loss, the mean Q of the actions taken, the mean size of the TD error, and any gap between estimators"""
-
-
-class Network(Protocol):
-    """What the objective needs of a network. `networks.QNetwork` describes each part."""
-
-    returns: Returns
-
-    def preprocess(self, obs: Any) -> Any: ...
-    def outputs(self, obs: Any, n_minibatches: int, noise: Tensor | None) -> Tensor: ...
-    def set_training_mode(self, mode: bool) -> None: ...
+    n_estimators: int
+    n_actions: int
+    n_features: int
+    observation_shape: Any
+    """Of one row of `step.observations`, or a dict of such shapes"""
 
 
 class Objective(nn.Module):
-    """Turns a batch into a loss: the target, the prediction, and the distance between them.
+    """The usual loss of Q-learning. Override any of its methods, and pass the subclass as `objective=`.
 
-    It takes plain values and never the settings, so that the fast path can see when one changes.
+    The constructor gets `objective_kwargs`. Parameters of the module are trained and saved with the agent.
     """
 
-    def __init__(self, online: Network, target: Network, selector: str, evaluator: str, rule: str | TargetRule) -> None:
-        super().__init__()
-        self.online, self.target = online, target
-        self.selector, self.evaluator, self.rule = selector, evaluator, find_rule(rule)
+    recordable: ClassVar[bool] = True
+    """Set this in your subclass to admit it to the fast path, if each call does the same tensor operations."""
+    supports_branches: ClassVar[bool] = True
+    """Set this in your subclass if it also holds where `q_values` are the branches of several dials, end to end."""
 
-    def forward(self, batch: Batch, noise: Noise) -> tuple[Tensor, Errors]:
-        online = self.online
-        returns = online.returns
+    def build(self, sizes: Sizes) -> None:
+        """Create layers whose sizes depend on the agent."""
+
+    def next_value(self, step: Step) -> Tensor:
+        """`[estimators, batch]`: the value of the next state."""
+        return step.next_value
+
+    def target(self, step: Step) -> Tensor:
+        """`[estimators, batch]`: what the value of the action taken learns towards. No gradient passes through it."""
+        return step.rewards + step.discounts * _checked(self.next_value(step), step, "next_value")
+
+    def row_loss(self, step: Step, predicted: Tensor, target: Tensor) -> Tensor:
+        """`[estimators, batch]`, before importance weights.
+
+        Both arguments are `[estimators, batch]` too. With quantiles they have a third axis, and so they do with atoms,
+        where `predicted` holds logits and `target` probabilities.
+        """
+        is_scalar = predicted.dim() == 2
+        return step.returns.loss(*(x.unsqueeze(-1) if is_scalar else x for x in (predicted, target)))
+
+    def extra_loss(self, step: Step) -> Tensor | None:
+        """A term to add: `[estimators, batch]`, which is weighted as the rows are, or a single number."""
+        return None
+
+    def forward(self, step: Step) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, and for the priorities and the log each row's own loss and target."""
+        passes, returns = step.passes, step.returns
         with th.no_grad():
-            # Dropout and batch statistics belong to the prediction, not to its target.
-            online.set_training_mode(False)
-            self.target.set_training_mode(False)
-            bootstrap, next_values = self.bootstrap(batch, noise)
-            targets = returns.backup(bootstrap, batch.rewards, batch.discounts)
+            targets = self._target_returns(step)
+        predicted = passes.taken
+        arguments = (x.squeeze(-1) if returns.is_scalar else x for x in (predicted, targets))
+        row_losses = _checked(self.row_loss(step, *arguments), step, "row_loss")
+        loss = mean_over_rows(row_losses, step)
+        if (extra := self.extra_loss(step)) is not None:
+            is_number = isinstance(extra, Tensor) and extra.dim() == 0
+            # A mean over estimators would weigh half as much with two of them, beside their summed losses.
+            loss = loss + (len(predicted) * extra if is_number else mean_over_rows(_checked(extra, step), step))
+        return loss, row_losses, targets
 
-        online.set_training_mode(True)
-        outputs = online.outputs(online.preprocess(batch.observations), batch.actions.shape[0], noise.prediction)
-        taken = batch.actions[..., None, None].expand(outputs.shape[0], -1, 1, returns.size)
-        predicted = outputs.gather(2, taken).squeeze(2)
-        row_losses = returns.loss(predicted, targets)
-        weighted = row_losses if batch.weights is None else row_losses * batch.weights
-        loss = weighted.sum() / weighted.shape[1]  # the mean over rows, summed over estimators
+    def _target_returns(self, step: Step) -> Tensor:
+        """`[estimators, batch, atoms]`. A distribution keeps its shape, and moves until its mean is `target`."""
+        next_returns, rewards = step.passes.bootstrap[0], step.rewards
+        if _overrides(self, "target") or _overrides(self, "next_value"):
+            rewards = _checked(self.target(step), step, "target") - step.discounts * step.next_value
+        return step.returns.backup(next_returns, rewards, step.discounts)
 
-        with th.no_grad():
-            q_values = returns.mean(predicted)
-            td_errors = (q_values - returns.target_mean(targets)).abs()
-            figures = [returns.loss_in_task_units(loss), q_values.mean(), td_errors.mean()]
-            if len(next_values) > 1:
-                figures.append((next_values.amax(0) - next_values.amin(0)).mean())
-            return loss, Errors(returns.priorities(predicted, targets, row_losses), th.stack(figures))
 
-    def bootstrap(self, batch: Batch, noise: Noise) -> tuple[Tensor, Tensor]:
-        """Each estimator's next-state returns `[K, B, Z]`, and the evaluator's expected values."""
-        mean, next_obs = self.online.returns.mean, self.online.preprocess(batch.next_observations)
-        outputs = self._outputs(self.evaluator, next_obs, noise)
-        next_values = selector = evaluator = mean(outputs)
-        if self.selector != self.evaluator:
-            selector = mean(self._outputs(self.selector, next_obs, noise))
-        if batch.next_masks is not None:
-            selector, evaluator = (values.where(batch.next_masks, -th.inf) for values in (selector, evaluator))
+def mean_over_rows(losses: Tensor, step: Step) -> Tensor:
+    """With importance weights, and summed over estimators."""
+    weights = step.passes.batch.weights
+    return (losses if weights is None else losses * weights).sum() / losses.shape[1]
 
-        n_minibatches, batch_size = batch.actions.shape
-        chosen = []
-        for learner in range(outputs.shape[0]):
-            start = learner * batch_size if n_minibatches > 1 else 0
-            own = slice(start, start + batch_size)
-            estimator, action = self.rule(selector[:, own], evaluator[:, own], learner)
-            chosen.append(outputs[estimator, th.arange(own.start, own.stop, device=action.device), action])
-        return th.stack(chosen), next_values
 
-    def _outputs(self, network: str, obs: Any, noise: Noise) -> Tensor:
-        if network == "online":
-            return self.online.outputs(obs, 1, noise.online)
-        return self.target.outputs(obs, 1, noise.target)
+def _overrides(objective: Objective, name: str) -> bool:
+    return getattr(getattr(objective, name), "__func__", None) is not _OWN_METHODS[name]
+
+
+_OWN_METHODS = dict(vars(Objective))
+
+
+def _checked(values: Any, step: Step, method: str = "extra_loss") -> Tensor:
+    """Another shape could broadcast, and train on nonsense."""
+    if not isinstance(values, Tensor) or values.shape != step.discounts.shape:
+        found = f"shape {list(values.shape)}" if isinstance(values, Tensor) else repr(values)
+        raise ValueError(
+            f"The objective's {method} must return a tensor of shape [estimators, batch], which is "
+            f"{list(step.discounts.shape)} here, not {found}."
+        )
+    return values

@@ -1,5 +1,7 @@
 """Representations of the return. Only these know what the last axis of a network's output means."""
 
+import math
+
 import torch as th
 from torch import Tensor, nn
 
@@ -9,12 +11,12 @@ from sb3_double.learning.standardization import RewardUnit
 class Returns(nn.Module):
     """Equally likely values. Outputs and targets are `[..., size]`; rewards and discounts are `[...]`.
 
-    Outputs, targets and losses are in the network's own unit. Rewards, means and distributions are in the task's.
+    Outputs, targets, losses and `value` are in the network's own unit. Means and distributions are in the task's.
 
     :param unit: follows the rewards. Without it, the two units are the same.
     """
 
-    size = 1
+    size, is_scalar = 1, False
 
     def __init__(self, unit: RewardUnit | None = None) -> None:
         super().__init__()
@@ -23,8 +25,23 @@ class Returns(nn.Module):
     def in_task_units(self, values: Tensor) -> Tensor:
         return values if self.unit is None else values * self.unit.size
 
+    @property
+    def unit_size(self) -> Tensor | float:
+        return 1.0 if self.unit is None else self.unit.size
+
+    def scaled(self, rewards: Tensor) -> Tensor:
+        """From the task's unit to the network's."""
+        return rewards if self.unit is None else rewards * self.unit.inverse
+
+    def value(self, outputs: Tensor) -> Tensor:
+        return outputs.mean(-1)
+
     def mean(self, outputs: Tensor) -> Tensor:
-        return self.in_task_units(outputs.mean(-1))
+        return self.in_task_units(self.value(outputs))
+
+    def join(self, outputs: Tensor) -> Tensor:
+        """One action's outputs, from those of its dials, `[..., dials, size]`. Its mean is the mean of theirs."""
+        return outputs.mean(-2)
 
     def target_mean(self, targets: Tensor) -> Tensor:
         return self.mean(targets)
@@ -34,8 +51,7 @@ class Returns(nn.Module):
         return self.in_task_units(outputs), th.full_like(outputs, 1 / self.size)
 
     def backup(self, next_outputs: Tensor, rewards: Tensor, discounts: Tensor) -> Tensor:
-        """The target `reward + discount * next return`."""
-        rewards = rewards if self.unit is None else rewards * self.unit.inverse
+        """The target `reward + discount * next return`, for `scaled` rewards."""
         return th.addcmul(rewards.unsqueeze(-1), discounts.unsqueeze(-1), next_outputs)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -50,12 +66,14 @@ class Returns(nn.Module):
 
 
 class Scalar(Returns):
+    is_scalar = True
+
     def __init__(self, huber: bool = False, unit: RewardUnit | None = None) -> None:
         super().__init__(unit)
         self.huber, self.threshold = huber, 1.0 if unit is None else 3 / unit.n_rewards
 
-    def mean(self, outputs: Tensor) -> Tensor:
-        return self.in_task_units(outputs.squeeze(-1))
+    def value(self, outputs: Tensor) -> Tensor:
+        return outputs.squeeze(-1)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         errors = (outputs - targets).squeeze(-1)
@@ -96,14 +114,17 @@ class Quantile(Returns):
 
 
 class Categorical(Returns):
-    """Bellemare et al. 2017. Outputs are logits and targets are probabilities."""
+    """Bellemare et al. 2017. Outputs are logits and targets are probabilities.
+
+    :param standardize: the atoms are in the task's unit, but an objective then sees their range as 10 units wide
+    """
 
     atoms: Tensor
     has_range: Tensor
 
-    def __init__(self, n_atoms: int) -> None:
+    def __init__(self, n_atoms: int, standardize: bool = False) -> None:
         super().__init__()
-        self.size = n_atoms
+        self.size, self.standardize = n_atoms, standardize
         # The greedy action is the same on any range, so an agent can act before its range is known.
         self.register_buffer("atoms", th.linspace(-10, 10, n_atoms))
         self.register_buffer("has_range", th.tensor(False))
@@ -112,8 +133,21 @@ class Categorical(Returns):
         self.atoms.copy_(th.linspace(v_min, v_max, self.size))
         self.has_range.fill_(True)
 
+    @property
+    def unit_size(self) -> Tensor | float:
+        return (self.atoms[-1] - self.atoms[0]) / 10 if self.standardize else 1.0
+
+    def scaled(self, rewards: Tensor) -> Tensor:
+        return rewards / self.unit_size if self.standardize else rewards
+
+    def value(self, outputs: Tensor) -> Tensor:
+        return self.scaled(self.mean(outputs))
+
     def mean(self, outputs: Tensor) -> Tensor:
         return self.target_mean(outputs.softmax(-1))
+
+    def join(self, outputs: Tensor) -> Tensor:
+        return outputs.log_softmax(-1).logsumexp(-2) - math.log(outputs.shape[-2])  # the even mixture
 
     def target_mean(self, targets: Tensor) -> Tensor:
         return (targets * self.atoms).sum(-1)
@@ -122,6 +156,7 @@ class Categorical(Returns):
         return self.atoms.expand_as(outputs), outputs.softmax(-1)
 
     def backup(self, next_outputs: Tensor, rewards: Tensor, discounts: Tensor) -> Tensor:
+        rewards = rewards * self.unit_size if self.standardize else rewards
         return self.project(super().backup(self.atoms, rewards, discounts), next_outputs.softmax(-1))
 
     def project(self, values: Tensor, mass: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ _NARROWEST_NORMALIZED = 3  # of fewer units, normalising would leave a sign at m
 
 
 class Head(nn.Module):
-    """Maps features to `[estimators, batch, actions, atoms]`.
+    """Maps features to `[estimators, batch, actions, atoms]`, and also returns its last hidden layer.
 
     The first `n_shared` hidden layers serve all estimators. A dueling head doubles the last hidden layer:
     one half feeds the value and the other the advantages, which makes the paper's two streams.
@@ -55,7 +55,7 @@ class Head(nn.Module):
         if dueling:
             self.value = linear(n_estimators, n_features, n_atoms, n_atoms)
 
-    def forward(self, x: Tensor, n_minibatches: int, noise: Tensor | None) -> Tensor:
+    def forward(self, x: Tensor, n_minibatches: int, noise: Tensor | None) -> tuple[Tensor, Tensor]:
         """`x` is `[estimators, batch, features]`, or `[1, n_minibatches * batch, features]` while shared."""
         for depth, (layer, activation) in enumerate(zip(self.hidden, self.activations, strict=True)):
             if depth == self.n_shared:
@@ -66,10 +66,10 @@ class Head(nn.Module):
             x = activation(x)
         x = self._branch(x, n_minibatches)
         if not in_bfloat16(x):
-            return self._outputs(x, noise)
+            return self._outputs(x, noise), x
         # In bfloat16 a value near 100 would move in steps of 0.5, more than most gaps between actions.
         with th.autocast(x.device.type, enabled=False):
-            return self._outputs(x.float(), noise)
+            return self._outputs(x := x.float(), noise), x
 
     def _branch(self, x: Tensor, n_minibatches: int) -> Tensor:
         """Give each estimator its own minibatch, or all of them the only one."""

@@ -56,7 +56,7 @@ class ArrayInput(nn.Module):
     def _floats(self, obs: Tensor) -> Tensor:
         if self.n_classes:  # SB3's one-hot encoding ignores `start`, and reads values in Python
             classes = obs.long().reshape(-1, len(self.offsets)) + self.offsets
-            return th.zeros(len(classes), self.n_classes, device=obs.device).scatter(1, classes, 1.0)
+            return th.zeros(classes.shape[0], self.n_classes, device=obs.device).scatter(1, classes, 1.0)
         if self.is_for_convolutions:  # a user's extractor may call `view`, which needs the usual memory order
             images = floats_channels_last(obs)
             return images if self.divisor == 1 else images.div_(self.divisor)

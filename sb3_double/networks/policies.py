@@ -1,6 +1,7 @@
 """The policies: an online network, its target copy and the optimizer."""
 
 import copy
+from collections.abc import Iterable
 from typing import Any
 
 import torch as th
@@ -26,7 +27,7 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
     def __init__(
         self,
         observation_space: spaces.Space,
-        action_space: spaces.Discrete,
+        action_space: spaces.Space,
         lr_schedule: Schedule,
         net_arch: list[int] | None = None,
         activation_fn: type[nn.Module] = nn.ReLU,
@@ -40,7 +41,7 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
         self._architecture = {"net_arch": net_arch, **architecture}
         super().__init__(
             observation_space,
-            action_space,
+            action_space,  # type: ignore[arg-type]
             lr_schedule,
             net_arch,
             activation_fn,
@@ -60,15 +61,18 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
         self.q_net = self.make_q_net().eval()
         self.net_arch = self.q_net.net_arch
         self.q_net_target = copy.deepcopy(self.q_net)
-        kwargs = {"lr": lr_schedule(1), **self.optimizer_kwargs}
+        self.optimizer = self.make_optimizer(self.q_net.parameters(), lr_schedule(1))
+
+    def make_optimizer(self, weights: Iterable[nn.Parameter], learning_rate: float) -> th.optim.Optimizer:
+        kwargs = {"lr": learning_rate, **self.optimizer_kwargs}
         if self.optimizer_class in (th.optim.Adam, th.optim.AdamW) and "foreach" not in kwargs:
             kwargs.setdefault("fused", True)
-        self.optimizer = self.optimizer_class(self.q_net.parameters(), **kwargs)
+        return self.optimizer_class(weights, **kwargs)
 
     def make_q_net(self) -> QNetwork:  # type: ignore[override]
         return QNetwork(
             self.observation_space,
-            self.action_space,  # type: ignore[arg-type]
+            self.action_space,
             activation_fn=self.activation_fn,
             features_extractor_class=self.features_extractor_class,
             features_extractor_kwargs=self.features_extractor_kwargs,

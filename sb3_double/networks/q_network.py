@@ -1,5 +1,6 @@
 """All estimators as one SB3 Q-network: preprocessing, extractors, head and return representation."""
 
+import contextvars
 import copy
 import inspect
 from typing import Any
@@ -11,6 +12,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
+from sb3_double.learning.actions import ActionLayout
 from sb3_double.learning.recordable import is_recordable
 from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
 from sb3_double.learning.standardization import InputScale, RewardUnit
@@ -27,6 +29,9 @@ _PLAIN_LAYERS = {
     *(nn.Embedding, nn.Conv1d, nn.MaxPool2d, nn.AvgPool2d),
 }
 
+IN_USERS_TRAIN = contextvars.ContextVar("in_users_train", default=False)
+"""Whether a subclass's own `train` is running."""
+
 
 class QNetwork(StorablePolicy):
     """`q_net(obs)` is `[batch, actions]` as in SB3: the estimators' mean. `outputs` keeps every axis.
@@ -35,12 +40,11 @@ class QNetwork(StorablePolicy):
     """
 
     _file_kind = "Q-network"
-    action_space: spaces.Discrete
 
     def __init__(
         self,
         observation_space: spaces.Space,
-        action_space: spaces.Discrete,
+        action_space: spaces.Space,
         net_arch: list[int] | None = None,
         activation_fn: type[nn.Module] = nn.ReLU,
         features_extractor_class: type[BaseFeaturesExtractor] = FlattenExtractor,
@@ -58,6 +62,7 @@ class QNetwork(StorablePolicy):
         loss: str | None = None,
         standardize: bool = False,
         layer_norm: bool | str = False,
+        branching: bool | None = None,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__(
@@ -68,11 +73,11 @@ class QNetwork(StorablePolicy):
             normalize_images=normalize_images,
         )
         self._arguments = arguments
-        self.n_estimators = n_estimators
+        self.n_estimators, self.layout = n_estimators, ActionLayout(action_space, bool(branching))
         # Without its normalisation, the last layer is slower to reach large outputs. Atoms need no unit.
         unit = RewardUnit(10 if layer_norm == "inner" else 3) if standardize and not n_atoms else None
         self.returns: Returns = (
-            Categorical(n_atoms)
+            Categorical(n_atoms, standardize)
             if n_atoms
             else Quantile(n_quantiles, unit)
             if n_quantiles
@@ -95,7 +100,7 @@ class QNetwork(StorablePolicy):
         self.head = Head(
             extractor.features_dim,
             hidden,
-            int(action_space.n),
+            self.layout.n_outputs,
             self.returns.size,
             n_estimators,
             self._count_shared(shared_layers, len(hidden)),
@@ -139,6 +144,9 @@ class QNetwork(StorablePolicy):
         :param obs: preprocessed rows that all estimators see, or one minibatch per estimator, laid end to end
         :param noise: `[estimators, 1 or batch, head.noise_size]`; None uses the mean weights
         """
+        return self.outputs_and_features(obs, n_minibatches, noise)[0]
+
+    def outputs_and_features(self, obs: PyTorchObs, n_minibatches: int, noise: Tensor | None) -> tuple[Tensor, Tensor]:
         head, features = self.head, self._features(obs, n_minibatches)
         if head.dueling and features.requires_grad:
             # Both streams send a gradient back, so Wang et al. scale it by 1/√2. The value is unchanged.
@@ -174,7 +182,7 @@ class QNetwork(StorablePolicy):
         return extract(first, obs).unsqueeze(0)
 
     def values(self, obs: PyTorchObs, noise: Tensor | None = None) -> Tensor:
-        """Expected returns, `[estimators, batch, actions]`."""
+        """The expected return of each output, `[estimators, batch, outputs]`."""
         return self.returns.mean(self.outputs(self.preprocess(obs), 1, noise))
 
     def scores(self, obs: PyTorchObs, noise: Tensor | None = None) -> Tensor:
@@ -184,7 +192,15 @@ class QNetwork(StorablePolicy):
         return values[0] if len(values) == 1 else values.sum(0)
 
     def forward(self, obs: PyTorchObs) -> Tensor:
-        return self.values(obs).mean(0)
+        if self.n_estimators > 1 and th.is_grad_enabled() and IN_USERS_TRAIN.get():
+            raise RuntimeError(
+                "q_net(obs) is the mean of the estimators, and a loss on it would train them as one, which is plain "
+                "DQN. Put your loss into an Objective, or build train() on training_batches() and learner.step_for()."
+            )
+        return self.action_values(self.values(obs).mean(0))
+
+    def action_values(self, values: Tensor) -> Tensor:
+        return self.layout.on(values.device).as_action_values(values)
 
     def draw_noise(self, rng: np.random.Generator, rows: int = 1) -> np.ndarray:
         normal = rng.standard_normal((self.n_estimators, rows, self.head.noise_size), dtype=np.float32)
@@ -196,7 +212,8 @@ class QNetwork(StorablePolicy):
             _set_mode(self, mode)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
-        return self(observation).argmax(1) + int(self.action_space.start)
+        layout = self.layout.on(self.device)
+        return layout.action_of(layout.best(self.scores(observation)))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return dict(self._arguments)

@@ -5,9 +5,11 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_device
 
+from sb3_double.networks.nesting import as_flat_observation
 from sb3_double.networks.seeding import DrawingFrom
 from sb3_double.saving.archive import File, reading, writing
 from sb3_double.saving.classes import require_proper_classes
@@ -42,7 +44,9 @@ class StorablePolicy(BasePolicy):
     _file_kind: ClassVar[str]
 
     def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
-        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
+        if isinstance(self.observation_space, spaces.Dict):
+            observation = as_flat_observation(observation, self.observation_space)
+        elif isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             self.predict(observation)  # type: ignore[arg-type]  # raises SB3's explanation of (obs, info)
         return super().obs_to_tensor(observation if self.device.type == "cpu" else without_float64(observation))
 

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -14,6 +15,7 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
+from sb3_double.agent.adapters import with_flat_observations
 from sb3_double.agent.environments import protect_last_observations
 from sb3_double.overestimation.copying import copy_of
 
@@ -26,7 +28,8 @@ def evaluation_env(model: BaseAlgorithm, env: GymEnv | None, seed: int | None) -
     """Lend ``env``, or a copy of the training environment, normalised as in training."""
     if not isinstance(env, gym.Env | VecEnv | None):
         raise TypeError(f"expected a Gymnasium environment or an SB3 VecEnv, got {env!r}")
-    vec_env = DummyVecEnv([lambda: env]) if isinstance(env, gym.Env) else env
+    flat = None if env is None else with_flat_observations(env)
+    vec_env: Any = DummyVecEnv([lambda: flat]) if isinstance(flat, gym.Env) else flat
     training = model.get_env()
     with ExitStack() as stack:
         stack.enter_context(global_generators_kept())

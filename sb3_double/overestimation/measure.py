@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 import torch as th
 from sb3_contrib import QRDQN
-from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3 import DQN
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.agent.masks import prepare_for_masks
+from sb3_double.agent.algorithm import ComposedDQN
+from sb3_double.agent.masks import KEY, current_masks, prepare_for_masks
+from sb3_double.learning.actions import ActionLayout
 from sb3_double.overestimation.environment import evaluation_env
 from sb3_double.overestimation.result import Episode, Overestimation, summarize
 from sb3_double.replay.buffer import NEXT_MASKS_KEY
@@ -56,12 +57,14 @@ def check_model(model: BaseAlgorithm) -> None:
 
 def _play_round(model: Any, env: VecEnv, n_episodes: int, max_steps: int) -> list[Episode]:
     """Play one episode in each of the first ``n_episodes`` environments."""
+    layout = model.q_net.layout if isinstance(model, ComposedDQN) else ActionLayout(model.action_space)
     masking = getattr(model, "action_masking", False)
     if masking:
         prepare_for_masks(env)
     episodes = [Episode() for _ in range(n_episodes)]
     playing = dict(enumerate(episodes))
-    actions, values = _greedy(model, env.reset(), get_action_masks(env) if masking else True)
+    observations = env.reset()
+    actions, values = _greedy(model, layout, observations, current_masks(env, observations) if masking else None)
     for _ in range(max_steps):
         observations, rewards, dones, infos = env.step(actions)
         for index, episode in list(playing.items()):
@@ -70,28 +73,36 @@ def _play_round(model: Any, env: VecEnv, n_episodes: int, max_steps: int) -> lis
             if dones[index]:
                 del playing[index]
                 if infos[index].get("TimeLimit.truncated"):
-                    legal = infos[index][NEXT_MASKS_KEY] if masking else True
-                    episode.cut_value = float(_greedy(model, infos[index]["terminal_observation"], legal)[1].mean())
+                    info, last = infos[index], infos[index]["terminal_observation"]
+                    masks = (info[NEXT_MASKS_KEY] if NEXT_MASKS_KEY in info else last[KEY]) if masking else None
+                    episode.cut_value = float(_greedy(model, layout, last, masks)[1].mean())
         if not playing:
             break
-        actions, values = _greedy(model, observations, get_action_masks(env) if masking else True)
+        actions, values = _greedy(model, layout, observations, current_masks(env, observations) if masking else None)
     for index, episode in playing.items():
         episode.cut_value = float(values[index].mean())
     return episodes
 
 
-def _greedy(model: Any, observations: Any, legal: np.ndarray | bool) -> tuple[np.ndarray, np.ndarray]:
-    """The greedy actions ``[batch]`` and their values ``[batch, estimators]``."""
-    q = _q_values(model, observations).astype(float)
-    best = np.where(legal, q.mean(axis=0), -np.inf).argmax(axis=-1)
-    return best + model.action_space.start, q[:, np.arange(len(best)), best].T
+def _greedy(
+    model: Any, layout: ActionLayout, observations: Any, masks: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The greedy actions, and their values ``[batch, estimators]``."""
+    values = _output_values(model, observations).astype(float)
+    scores = values.mean(axis=0)
+    if masks is not None:
+        scores = np.where(layout.legal_outputs(layout.checked_masks(masks, len(scores))), scores, -np.inf)
+    best = layout.best(scores)
+    return layout.action_of(best).astype(layout.dtype), np.take_along_axis(values, best[None], 2).mean(2).T
 
 
-def _q_values(model: Any, observations: Any) -> np.ndarray:
-    if hasattr(model, "q_values"):
+@th.no_grad()
+def _output_values(model: Any, observations: Any) -> np.ndarray:
+    if isinstance(model, ComposedDQN) and not model.branching:
         return model.q_values(observations)
     model.policy.set_training_mode(False)
     tensor, _ = model.policy.obs_to_tensor(observations)
-    with th.no_grad():
-        q = model.quantile_net(tensor).mean(dim=1) if isinstance(model, QRDQN) else model.q_net(tensor)
+    if isinstance(model, ComposedDQN):
+        return model.q_net.values(tensor).cpu().numpy()
+    q = model.quantile_net(tensor).mean(dim=1) if isinstance(model, QRDQN) else model.q_net(tensor)
     return q[None].cpu().numpy()

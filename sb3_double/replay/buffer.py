@@ -10,14 +10,15 @@ from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_double.learning.actions import dials
 from sb3_double.learning.batch import Batch
 from sb3_double.replay.samplers import SAMPLERS, Sampler
 from sb3_double.replay.stock import StockAttributes
 from sb3_double.replay.timeline import Timeline
 from sb3_double.replay.transfer import to_device
 
-NEXT_MASKS_KEY = "next_action_masks"
-"""The entry of a step's `info` that holds the legal actions after it."""
+MASKS_KEY, NEXT_MASKS_KEY = "previous_action_masks", "next_action_masks"
+"""The entries of a step's `info` that hold the legal actions before and after it. The first may be missing."""
 
 _BYTES_PER_GATHER = 1 << 20
 _BYTES_PER_SAMPLER = 17
@@ -57,7 +58,7 @@ class TimelineReplayBuffer(StockAttributes):
         compress_frames: bool = False,
         seed: int | None = None,
     ) -> None:
-        assert isinstance(action_space, spaces.Discrete)
+        sizes, starts = dials(action_space)
         n_rows = max(buffer_size // n_envs, 1)
         self._n_samplers = n_streams if prioritized or partition else 0
         self.timeline = Timeline(
@@ -70,13 +71,14 @@ class TimelineReplayBuffer(StockAttributes):
             extra_bytes=_BYTES_PER_SAMPLER * self._n_samplers,
         )
         # ReplayBuffer's own constructor would allocate its arrays.
-        BaseBuffer.__init__(self, n_rows, observation_space, action_space, device, n_envs)
+        BaseBuffer.__init__(self, n_rows, observation_space, spaces.MultiDiscrete(sizes), device, n_envs)
+        self.action_space = action_space  # SB3 would miscount the dials of some
         self.optimize_memory_usage = optimize_memory_usage
         self.handle_timeout_termination = handle_timeout_termination or optimize_memory_usage
         self.n_streams, self.alpha, self.partition, self.compress_frames = n_streams, alpha, partition, compress_frames
         self.prioritized = "proportional" if prioritized is True else prioritized
-        self._first_action = int(action_space.start)
-        self._all_actions = frozenset(range(self._first_action, self._first_action + int(action_space.n)))
+        self._first_action: Any = starts if len(sizes) > 1 else int(starts[0])
+        self._last_action: Any = self._first_action + (sizes if len(sizes) > 1 else int(sizes[0])) - 1
         self._observation_bytes = sum(store.n_bytes for store in self.timeline.stores.values())
         self.rng = np.random.default_rng(seed)
         """Assigns transitions to estimators."""
@@ -122,40 +124,51 @@ class TimelineReplayBuffer(StockAttributes):
         infos: list[dict[str, Any]],
     ) -> None:
         timeline, n_envs = self.timeline, self.n_envs
-        actions, rewards = np.asarray(action).ravel(), np.asarray(reward, np.float32).ravel()
+        actions = np.asarray(action).reshape(-1, *timeline.actions.shape[1:])
+        rewards = np.asarray(reward, np.float32).ravel()
         terminated = dones = np.array(done, bool).ravel()
         if not len(actions) == len(rewards) == len(dones) == n_envs:
             if len(actions) != n_envs or {len(rewards), len(dones)} - {1, n_envs}:
                 raise ValueError(f"A step needs one action, reward and done for each of the {n_envs} environments.")
             terminated = dones = np.resize(dones, n_envs)  # as in SB3, a single value holds for all
-        if not self._all_actions.issuperset(actions.tolist()):
+        if not self._are_in_space(actions):
             raise ValueError(f"The actions {actions} are not all in {self.action_space}.")
         if self.handle_timeout_termination and (ended := dones.nonzero()[0].tolist()):
             terminated = dones.copy()
             terminated[[env for env in ended if infos[env].get("TimeLimit.truncated")]] = False
         masks = None
         if timeline.mask_width:
-            masks = np.array([info[NEXT_MASKS_KEY] for info in infos], bool).reshape(n_envs, timeline.mask_width)
+            masks = np.ones((2, n_envs, timeline.mask_width), bool)
+            for env, info in enumerate(infos):
+                masks[0, env], masks[1, env] = info.get(MASKS_KEY, True), info[NEXT_MASKS_KEY]
         start, is_first = timeline.cursor, not timeline.size
         timeline.append(obs, next_obs, actions, rewards, dones, terminated, masks)
         if self.partition:
             self.assign_owners(start, is_first)
         self.n_pending += n_envs
 
+    def _are_in_space(self, actions: np.ndarray) -> bool:
+        if actions.size == 1:  # far quicker
+            return actions.item() in range(self._first_action, self._last_action + 1)
+        is_whole = actions.dtype.kind != "f" or not (actions % 1).any()
+        return is_whole and not ((actions < self._first_action) | (actions > self._last_action)).any()
+
     def bytes_when_full(self, obs: Any, next_obs: Any) -> int:
         """The memory that the buffer will take, if its steps are like this one of all environments."""
         timeline = self.timeline
         return round(timeline.capacity * timeline.bytes_per_transition(timeline.frame_bytes_of(obs, next_obs)))
 
-    def assign_owners(self, start: int, is_first: bool) -> None:
+    def assign_owners(self, start: int, is_first: bool, n_rows: int = 1) -> None:
         """A coin decides for a transition. Episodes take turns, so that neither estimator waits long for data."""
-        timeline, envs = self.timeline, np.arange(self.n_envs)
+        timeline, slots = self.timeline, np.arange(start, start + n_rows * self.n_envs)
         if self.partition == "transition":
-            owners: np.ndarray = (self.rng.random(self.n_envs) * self.n_streams).astype(np.int64)
+            owners: np.ndarray = (self.rng.random(len(slots)) * self.n_streams).astype(np.int64)
         else:
-            previous = (start - self.n_envs) % timeline.capacity + envs
-            owners = envs if is_first else timeline.owners[previous] + timeline.ends[previous]
-        timeline.owners[start + envs] = owners % self.n_streams
+            previous = (slots - self.n_envs).reshape(n_rows, -1) % timeline.capacity
+            turns = timeline.ends[previous].astype(np.int64)
+            turns[0] = np.arange(self.n_envs) if is_first else turns[0] + timeline.owners[previous[0]]
+            owners = turns.cumsum(0).ravel()
+        timeline.owners[slots] = owners % self.n_streams
 
     def truncate_last_trajectory(self) -> None:
         """The environments are about to be reset: end their episodes as a time limit would."""
@@ -225,15 +238,15 @@ class TimelineReplayBuffer(StockAttributes):
         for start in range(0, n_updates, together):
             slots = self.draw(batch_size, rng, min(together, n_updates - start))
             obs, next_obs, actions, rewards, discounts, last = self._gather(slots.ravel(), env)
-            if self._first_action:
+            if self.action_dim > 1 or self._first_action:
                 actions -= self._first_action
             discounts = np.where(timeline.terminated.take(last), _ZERO, discounts)
             arrays = [*obs.values(), *next_obs.values()] if timeline.is_dict else [obs, next_obs]
-            arrays += actions.reshape(shape), rewards.reshape(shape), discounts.reshape(shape)
+            arrays += actions.reshape(shape + actions.shape[1:]), rewards.reshape(shape), discounts.reshape(shape)
             if self.prioritized:
                 arrays.append(self.importance_weights(slots[0], beta))
             if timeline.mask_width:
-                arrays.append(timeline.next_masks.take(last, 0))
+                arrays += timeline.next_masks.take(last, 0), timeline.masks.take(slots.ravel(), 0)
             tensors = to_device(arrays, self.device)
             if len(slots) == 1:
                 yield self._as_batch(tensors), slots[0]
@@ -257,7 +270,7 @@ class TimelineReplayBuffer(StockAttributes):
         obs, next_obs = timeline.observations(slots, last)
         if env is not None:
             obs, next_obs = env.normalize_obs(obs), env.normalize_obs(next_obs)
-        return obs, next_obs, timeline.actions.take(slots).astype(np.int64), rewards, discounts, last
+        return obs, next_obs, timeline.actions.take(slots, 0).astype(np.int64), rewards, discounts, last
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> ReplayBufferSamples:
         """A uniform sample in SB3's form, for inspection. Like SB3's, it draws from NumPy's global generator."""
@@ -279,12 +292,12 @@ class TimelineReplayBuffer(StockAttributes):
                 return {key: observations(array, shape[key]) for key, array in arrays.items()}
             return to_device([arrays.reshape(-1, *shape)], self.device)[0]
 
-        def column(values: np.ndarray, dtype: type = np.float32) -> th.Tensor:
-            return to_device([np.full((len(slots), 1), values[:, None], dtype)], self.device)[0]
+        def column(values: np.ndarray) -> th.Tensor:
+            return to_device([np.full((len(slots), 1), values[:, None], np.float32)], self.device)[0]
 
         return (DictReplayBufferSamples if self.timeline.is_dict else ReplayBufferSamples)(
             observations=observations(obs, self.obs_shape),
-            actions=column(actions, np.int64),
+            actions=to_device([actions.reshape(len(slots), -1)], self.device)[0],
             next_observations=observations(next_obs, self.obs_shape),
             dones=column(self.timeline.terminated.take(last)),
             rewards=column(rewards),

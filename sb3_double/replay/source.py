@@ -10,6 +10,7 @@ from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.her import HerReplayBuffer
 
+from sb3_double.learning.actions import dials
 from sb3_double.learning.batch import Batch
 from sb3_double.replay.buffer import TimelineReplayBuffer
 from sb3_double.replay.foreign import reserved_bytes
@@ -77,10 +78,12 @@ class BatchSource:
             own = getattr(sample, "discounts", None)
             return (1 - sample.dones.float()) * (self.settings.gamma if own is None else own)
 
+        starts = dials(self.buffer.action_space)[1]
+        actions = rows([sample.actions for sample in samples]).long().unflatten(1, (-1, len(starts)))
         return Batch(
             observations([sample.observations for sample in samples]),
             observations([sample.next_observations for sample in samples]),
-            rows([sample.actions for sample in samples]).long() - int(self.buffer.action_space.start),
+            (actions - th.from_numpy(starts).to(actions.device)).squeeze(-1),
             rows([sample.rewards for sample in samples]).float(),
             rows([discounts(sample) for sample in samples]).float(),
         )

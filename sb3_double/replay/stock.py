@@ -115,7 +115,7 @@ class StockAttributes(ReplayBuffer):
 
     observations = _array_attribute(lambda self: self._observations("before"))
     next_observations = _array_attribute(lambda self: self._observations("after"))
-    actions = _array_attribute(lambda self: self._rows(self.timeline, "actions", 1))
+    actions = _array_attribute(lambda self: self._rows(self.timeline, "actions", self.action_dim))
     rewards = _array_attribute(lambda self: self._rows(self.timeline, "rewards"))
     dones = _array_attribute(lambda self: self._dones(terminations=True))
     timeouts = _array_attribute(lambda self: self._dones(terminations=False))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sb3_double.learning.actions import dials
 from sb3_double.replay.memory import require_memory
 from sb3_double.replay.storage import store_for
 
@@ -23,7 +24,7 @@ class Timeline:
     def __init__(
         self,
         observation_space: spaces.Space,
-        action_space: spaces.Discrete,
+        action_space: spaces.Space,
         n_rows: int,
         n_envs: int,
         compress: bool,
@@ -36,13 +37,15 @@ class Timeline:
         )
         self.stores = {key: store_for(space, n_envs, compress) for key, space in self.spaces.items()}
         self.n_envs, self.capacity, self._extra_bytes = n_envs, n_rows * n_envs, extra_bytes
-        self.mask_width = int(action_space.n) if has_masks else 0
-        self.actions = np.zeros(0, np.min_scalar_type(-abs(int(action_space.start)) - int(action_space.n)))
+        sizes, starts = dials(action_space)
+        self.mask_width = int(sizes.sum()) if has_masks else 0
+        action_type = np.min_scalar_type(-int((np.abs(starts) + sizes).max()))
+        self.actions = np.zeros((0, len(sizes)) if len(sizes) > 1 else 0, action_type)
         self.rewards = np.zeros(0, np.float32)
         self.terminated = np.zeros(0, bool)
         self.known_ends = np.zeros(0, bool)
         """`ends`, but for the jumps to the newest `n_unchecked` transitions."""
-        self.next_masks = np.zeros((0, self.mask_width), bool)
+        self.masks, self.next_masks = np.zeros((2, 0, self.mask_width), bool)
         self.owners = np.zeros(0, np.uint8)
         """The estimator that a transition belongs to, in the two-buffer variant."""
         self.frame_bytes = 0.0
@@ -60,7 +63,7 @@ class Timeline:
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
-        names = "actions", "rewards", "terminated", "known_ends", "next_masks", "owners"
+        names = "actions", "rewards", "terminated", "known_ends", "masks", "next_masks", "owners"
         return {name: getattr(self, name) for name in names}
 
     def allocate(self, n_slots: int) -> None:
@@ -105,9 +108,12 @@ class Timeline:
         rewards: np.ndarray,
         dones: np.ndarray,
         terminated: np.ndarray,
-        next_masks: np.ndarray | None,
+        masks: np.ndarray | None,
     ) -> None:
-        """Add one step of every environment. `dones` is kept, and all else is copied."""
+        """Add one step of every environment. `dones` is kept, and all else is copied.
+
+        :param masks: those before the step and those after it
+        """
         parts = self._encode(obs, next_obs)  # first, so that a malformed observation leaves nothing half written
         start, stop = self.cursor, self.cursor + self.n_envs
         if self.size:
@@ -122,12 +128,24 @@ class Timeline:
             store.before[row], store.after[row] = before, after
         self.actions[row], self.rewards[row], self.terminated[row] = actions, rewards, terminated
         self.known_ends[row], self.stopped = True, dones
-        if next_masks is not None:
-            self.next_masks[row] = next_masks
+        if masks is not None:
+            self.masks[row], self.next_masks[row] = masks
         self.n_unchecked += self.n_envs
         self.cursor = stop % self.capacity
         if stop > self.size:
             self.size = stop
+
+    def claim(self, count: int) -> slice:
+        """Free slots after the newest, for whole episodes. The caller fills every column."""
+        assert self.cursor == self.size <= self.capacity - count
+        if not self.size:
+            self.require_room(self.capacity)
+            self.reserve()
+        self.ends[: self.size][-self.n_envs :] = True
+        start, self.size = self.size, self.size + count
+        self.cursor = self.size % self.capacity
+        self.truncate()
+        return slice(start, self.size)
 
     def grow(self, capacity: int) -> None:
         is_wrapped = 0 < self.cursor < self.size

@@ -97,12 +97,14 @@ def read(archive: Reader, data: dict[str, Any], buffer: TimelineReplayBuffer) ->
     buffer.rng = data["generator"]
     if archive.format == 1:
         columns["known_ends"] = columns.pop("ends")
+        # It has only the masks after each step. So an episode's first state, whose mask is unknown, allows all.
+        columns["masks"] = np.roll(columns["next_masks"] | columns["known_ends"][:, None], timeline.n_envs, 0)
     if {name: len(column) for name, column in columns.items()} != dict.fromkeys(timeline.columns, size):
         raise BadZipFile(f"its columns do not hold {size} transitions")
     if not size:
         return
     if not timeline.mask_width:
-        del columns["next_masks"]
+        del columns["masks"], columns["next_masks"]
     elif not columns["next_masks"].size:
         raise ValueError("action_masking=True needs the masks of the stored transitions, and this buffer has none.")
 

@@ -31,7 +31,8 @@ class Withheld:
     """Whether saving passes the code on. Only code that the user gets to hear of may enter the user's own files."""
 
     def error(self, setting: str) -> ValueError:
-        remedy = "Import it before loading" if self.record["$"] == "class" else f"Pass {setting} to load again"
+        is_findable = self.record["$"] == "class" and setting != "objective"
+        remedy = "Import it before loading" if is_findable else f"Pass {setting} to load again"
         return ValueError(
             f"The file's {setting} needs {self.record['name']!r}, and loading runs no code from a file. "
             f"{remedy}, or load with trusted=True if you trust the file."
@@ -122,7 +123,7 @@ def encode(value: Any, write_array: Callable[[np.ndarray], str]) -> Any:
     if isinstance(value, np.ndarray) and value.dtype != object:
         return {"$": "array", "member": write_array(value)}
     if isinstance(value, type) and issubclass(value, NAMEABLE):
-        return _class_record(value)
+        return class_record(value)
     if (type(value).__module__, type(value).__name__) == ("rl_zoo3.utils", "SimpleLinearSchedule"):
         value = ScaledProgress(value.initial_value)
     is_other_generator = isinstance(value, np.random.Generator) and type(value.bit_generator) is not np.random.PCG64
@@ -135,7 +136,7 @@ def _pickle(value: Any) -> str:
     return base64.b64encode(cloudpickle.dumps(value)).decode()
 
 
-def _class_record(kind: type) -> dict[str, str]:
+def class_record(kind: type) -> dict[str, str]:
     record = {"$": "class", "module": public_module(kind), "name": kind.__name__}
     if kind.__module__.partition(".")[0] not in LIBRARIES:
         with contextlib.suppress(TypeError, cloudpickle.pickle.PicklingError):  # its name still serves

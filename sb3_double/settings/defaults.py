@@ -5,6 +5,7 @@ from typing import Any
 
 from gymnasium import spaces
 
+from sb3_double.learning.actions import count_actions, dials
 from sb3_double.networks.extractors import is_grid, is_picture
 from sb3_double.options import OPTIONS, read_options
 from sb3_double.settings.resolved import Settings, Values
@@ -13,6 +14,7 @@ DEFAULT_TIMESTEPS = 100_000
 
 _RATE_ON_GRIDS, _RATE_ON_PICTURES = 1e-3, 5e-4
 _STEPS_PER_UPDATE = 4
+_MOST_JOINT_ACTIONS_BY_DEFAULT, _MOST_JOINT_ACTIONS = 64, 100_000
 _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES = 1_000_000, 8e9
 
 
@@ -31,6 +33,18 @@ def defaults_for(space: spaces.Space | None, preset: Values, given: Values) -> V
     elif all(isinstance(part, spaces.Box) for part in _parts(space)) and not (preset | given).get("n_atoms"):
         values["layer_norm"] = "inner"  # normalising the last layer too made the control of smooth systems unsteady
     return read_options(values | preset)
+
+
+def defaults_for_actions(settings: Settings, space: spaces.Space) -> Values:
+    n_actions, n_dials = count_actions(space), len(dials(space)[0])
+    if settings.branching and n_dials == 1:
+        raise ValueError(f"branching=True needs actions with several dimensions, not {space}.")
+    if settings.branching is False and n_dials > 1 and n_actions > _MOST_JOINT_ACTIONS:
+        raise ValueError(
+            f"branching=False would need an output for each of over {_MOST_JOINT_ACTIONS:,} joint actions."
+        )
+    is_large = n_dials > 1 and n_actions > _MOST_JOINT_ACTIONS_BY_DEFAULT
+    return {"branching": is_large} if settings.branching is None and n_dials > 1 else {}
 
 
 def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps: int, earlier: int = 0) -> Values:

@@ -6,10 +6,10 @@ from typing import Any
 from sb3_double.learning.targets import RULES
 from sb3_double.options import OPTIONS, read_options
 from sb3_double.saving.classes import require_proper_classes
-from sb3_double.saving.codec import Withheld, all_withheld, refuse_withheld
+from sb3_double.saving.codec import Withheld, all_withheld, class_record, refuse_withheld
 from sb3_double.settings.resolved import Settings, Values
 
-NEEDED_ONLY_TO_TRAIN = "learning_rate", "target_rule", "replay_buffer_class"
+NEEDED_ONLY_TO_TRAIN = "learning_rate", "target_rule", "replay_buffer_class", "objective", "objective_kwargs"
 
 
 def state_dict(settings: Settings, excluded: Collection[str]) -> dict[str, Any]:
@@ -31,6 +31,10 @@ def read(state: dict[str, Any], defaults: Values, trusted: bool) -> Settings:
         require_proper_classes(dict(values["policy_kwargs"]))
         if isinstance(rule := values["target_rule"], str) and rule not in RULES:
             values["target_rule"] = Withheld({"$": "import", "name": rule})  # importing would run the file's choice
+        if isinstance(objective := values["objective"], str):
+            values["objective"] = Withheld({"$": "import", "name": objective})
+        elif isinstance(objective, type):
+            values["objective"] = Withheld(class_record(objective))
     readable = {name: value for name, value in values.items() if not isinstance(value, Withheld)}
     return Settings(values | read_options(readable), state["given"])
 
@@ -38,8 +42,9 @@ def read(state: dict[str, Any], defaults: Values, trusted: bool) -> Settings:
 def changed(stored: Settings, changes: Values) -> Settings:
     """The stored settings with the user's changes, which must also stand in for any code that predicting needs."""
     for name, value in vars(stored).items():
-        if name in NEEDED_ONLY_TO_TRAIN and isinstance(value, Withheld):
-            value.is_kept = True  # training asks about it
+        if name in NEEDED_ONLY_TO_TRAIN:
+            for withheld in all_withheld(value):
+                withheld.is_kept = True  # training asks about it
         elif name not in changes:
             refuse_withheld(name, value)
     settings = stored.changed(changes)

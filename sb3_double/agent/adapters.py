@@ -1,0 +1,82 @@
+"""Makes what users pass as `env` into a VecEnv that SB3 can train on."""
+
+from typing import Any, NoReturn
+
+import gymnasium as gym
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+
+from sb3_double.agent.environments import protect_last_observations, quicken_copies
+from sb3_double.learning.actions import ACTION_SPACES
+from sb3_double.networks.nesting import flat_space, flattened, is_nested
+
+
+class SpacesOnly(gym.Env):
+    """Stands in for the environment of an agent that learns from logged data alone."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+
+    def reset(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError("This model knows only its spaces. Call learn_offline, or give it an environment by set_env.")
+
+    step = reset
+
+
+class FlattenNested(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
+    """Turns Tuples and nested Dicts into one flat Dict, and leaves other observations as they are.
+
+    An agent adds it to a single environment itself. SB3's `make_vec_env` needs it as `wrapper_class`.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
+        gym.utils.RecordConstructorArgs.__init__(self)
+        super().__init__(env)
+        self.paths = None
+        if is_nested(env.observation_space):
+            self.observation_space = space = flat_space(env.observation_space)
+            self.paths = frozenset(space)
+
+    def observation(self, observation: Any) -> Any:
+        return observation if self.paths is None else flattened(observation, self.paths)
+
+
+class _VecFlattenTuple(VecEnvWrapper):
+    def __init__(self, venv: VecEnv) -> None:
+        space = flat_space(venv.observation_space)
+        if any("/" in path for path in space):
+            raise ValueError("A VecEnv cannot carry nested observations. Wrap each environment in FlattenNested.")
+        super().__init__(venv, space)
+        self.paths = frozenset(space)
+
+    def reset(self) -> Any:
+        return flattened(self.venv.reset(), self.paths)
+
+    def step_wait(self) -> Any:
+        obs, rewards, dones, infos = self.venv.step_wait()
+        for info in infos:
+            if "terminal_observation" in info:
+                info["terminal_observation"] = flattened(info["terminal_observation"], self.paths)
+        return flattened(obs, self.paths), rewards, dones, infos
+
+
+def with_flat_observations(env: Any) -> Any:
+    if not is_nested(env.observation_space):
+        return env
+    return _VecFlattenTuple(env) if isinstance(env, VecEnv) else FlattenNested(env)
+
+
+def as_vec_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+    """:param env: also a data set, or anything else that has the two spaces and cannot step"""
+    if not hasattr(env, "step") and hasattr(env, "observation_space") and hasattr(env, "action_space"):
+        env = SpacesOnly(env.observation_space, env.action_space)
+    if isinstance(env, gym.Env | VecEnv):
+        env = with_flat_observations(env)
+    vec_env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+    if not isinstance(vec_env.action_space, ACTION_SPACES):
+        raise ValueError(
+            f"Q-learning needs Discrete, MultiDiscrete or MultiBinary actions, not {vec_env.action_space}. "
+            "Cut continuous actions into steps, or use SB3's SAC or TD3."
+        )
+    return quicken_copies(protect_last_observations(vec_env))

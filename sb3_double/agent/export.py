@@ -1,0 +1,180 @@
+"""`export`: the greedy policy as an ONNX or `torch.export` file that needs neither SB3 nor this package."""
+
+import copy
+import io
+import os
+import warnings
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize, VecTransposeImage
+from torch import Tensor, nn
+
+from sb3_double.agent.adapters import SpacesOnly
+from sb3_double.agent.masks import KEY
+from sb3_double.agent.normalization import set_statistics
+from sb3_double.agent.raw_inputs import describe, parts_of
+from sb3_double.saving.atomic import replacing
+
+OUTPUTS = "action", "q_values"
+_ROWS_CHECKED = 64
+
+Arrays = dict[str, np.ndarray]
+Run = Callable[[Arrays], list[np.ndarray]]
+"""From the graph's inputs by name to its `OUTPUTS`."""
+
+
+class _Normalize(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, tracker: Any, normalizer: VecNormalize) -> None:
+        super().__init__()
+        self.register_buffer("mean", th.tensor(tracker.mean))
+        self.register_buffer("deviation", th.tensor(np.sqrt(tracker.var + normalizer.epsilon)))
+        self.limit = float(normalizer.clip_obs)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return ((obs.double() - self.mean) / self.deviation).float().clamp(-self.limit, self.limit)
+
+
+class _Greedy(nn.Module):
+    def __init__(self, model: Any, transposed: list[str], normalizer: VecNormalize | None) -> None:
+        super().__init__()
+        self.network, self.transposed = copy.deepcopy(model.q_net).cpu().requires_grad_(False), transposed
+        self.keys, self.is_masked = list(parts_of(model.observation_space)), model.action_masking
+        trackers: Any = normalizer.obs_rms if normalizer else {}
+        trackers = trackers if isinstance(trackers, dict) else {"": trackers}
+        self.normalizers = nn.ModuleList(
+            _Normalize(trackers[key], normalizer) if normalizer and key in trackers else nn.Identity()
+            for key in self.keys
+        )
+
+    def forward(self, observation: Tensor | None = None, /, **named: Tensor) -> dict[str, Tensor]:
+        raw = named if observation is None else named | {"": observation}
+        obs = {
+            key: normalize(raw[key].permute(0, 3, 1, 2) if key in self.transposed else raw[key])
+            for key, normalize in zip(self.keys, self.normalizers, strict=True)
+        }
+        values = scores = self.network.values(obs.get("", obs)).mean(0)
+        layout, masks = self.network.layout.on(values.device), raw[KEY] if self.is_masked else None
+        if masks is not None:
+            scores = values.where(layout.legal_outputs(masks.flatten(1).bool()), -th.inf)
+        action = layout.action_of(layout.best(scores)).to(th.from_numpy(np.zeros(0, layout.dtype)).dtype)
+        return dict(zip(OUTPUTS, (action, layout.as_action_values(values)), strict=True))
+
+
+def export(model: Any, path: str | os.PathLike[str]) -> None:
+    path = Path(path)
+    if (convert := {".onnx": _to_onnx, ".pt2": _to_pt2}.get(path.suffix.lower())) is None:
+        raise ValueError(f"The suffix chooses the format, and must be .onnx or .pt2, not {path.suffix!r}.")
+    raw = describe(model.env, model._stored_inputs) or _without_wrappers(model)
+    normalizer = _normalizer(model, raw["normalization"])
+    inputs = _examples(model, raw)
+    greedy = _Greedy(model, raw["transposed"], normalizer).eval()
+    content, run = convert(greedy, inputs)
+    for rows in (slice(None), slice(1)):
+        _check(model, raw, normalizer, {name: array[rows] for name, array in inputs.items()}, run)
+    with replacing(path) as file:
+        file.write(content)
+
+
+def _without_wrappers(model: Any) -> dict[str, Any]:
+    """The files of format 1 say nothing of them, unless they are checkpoints."""
+    if any(map(is_image_space, parts_of(model.observation_space).values())):
+        raise ValueError("This file does not tell the order of its pictures' axes. Load it with its environment.")
+    state = model._stored_normalization
+    is_normalized = state and state["settings"]["norm_obs"]
+    return {"space": model.observation_space, "transposed": [], "normalization": state if is_normalized else None}
+
+
+def _normalizer(model: Any, state: dict[str, Any] | None) -> VecNormalize | None:
+    if state is None:
+        return None
+    keys = [name.removeprefix("observations/") for name in state["statistics"] if name != "returns"]
+    env = DummyVecEnv([lambda: SpacesOnly(copy.deepcopy(model.observation_space), model.action_space)])
+    normalizer = VecNormalize(env, **state["settings"], norm_obs_keys=None if keys == [""] else keys)
+    set_statistics(normalizer, state["statistics"])
+    return normalizer
+
+
+def _examples(model: Any, raw: dict[str, Any]) -> Arrays:
+    """The graph's inputs by name: random observations, and half of them real ones if the buffer has any."""
+    rng, inputs, timeline = np.random.default_rng(0), {}, getattr(model.replay_buffer, "timeline", None)
+    for key, part in parts_of(copy.deepcopy(raw["space"])).items():
+        part.seed(0)
+        rows = inputs[key] = np.array([part.sample() for _ in range(_ROWS_CHECKED)], part.dtype)
+        if timeline and timeline.size:
+            slots = np.linspace(0, timeline.size - 1, _ROWS_CHECKED // 2).astype(int)
+            real = timeline.stores[key].read(slots, slots)[0]
+            rows[: len(slots)] = real.transpose(0, 2, 3, 1) if key in raw["transposed"] else real
+    if model.action_masking:
+        layout = model.q_net.layout
+        masks = rng.random((_ROWS_CHECKED, layout.mask_width)) < 0.7
+        masks[:, layout.offsets] |= ~np.logical_or.reduceat(masks, layout.offsets, axis=1)
+        inputs[KEY] = masks.reshape(inputs[KEY].shape).astype(inputs[KEY].dtype) if KEY in inputs else masks
+    return inputs
+
+
+def _arguments(inputs: Arrays) -> tuple[tuple[Tensor, ...], dict[str, Tensor]]:
+    """A Dict's parts are keywords, because a program would read those of a dict by their order."""
+    named = {name: th.from_numpy(array) for name, array in inputs.items()}
+    return (named.pop(""),) if "" in named else (), named
+
+
+def _program(greedy: _Greedy, inputs: Arrays) -> th.export.ExportedProgram:
+    (arguments, named), shapes = _arguments(inputs), th.export.ShapesCollection()
+    for tensor in (*arguments, *named.values()):
+        shapes[tensor] = {0: th.export.Dim.DYNAMIC}
+    program = th.export.export(greedy, arguments, named, dynamic_shapes=shapes)
+    program.example_inputs = None  # they are the user's data
+    return program
+
+
+def _to_pt2(greedy: _Greedy, inputs: Arrays) -> tuple[bytes, Run]:
+    th.export.save(_program(greedy, inputs), file := io.BytesIO())
+    module = th.export.load(io.BytesIO(file.getvalue())).module()
+
+    def run(rows: Arrays) -> list[np.ndarray]:
+        arguments, named = _arguments(rows)
+        return [output.numpy() for output in module(*arguments, **named).values()]
+
+    return file.getvalue(), run
+
+
+def _to_onnx(greedy: _Greedy, inputs: Arrays) -> tuple[bytes, Run]:
+    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise ImportError("ONNX needs the export extra: pip install 'sb3-double[export]'")
+    import onnxruntime
+
+    names = [name or "observation" for name in inputs]
+    for name in set(names) & set(OUTPUTS):
+        raise ValueError(f"The observation's key {name!r} is also an output's name, which ONNX forbids. Use .pt2.")
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # from within torch
+        program: Any = th.onnx.export(_program(greedy, inputs), input_names=names, output_names=OUTPUTS, verbose=False)
+    content = program.model_proto.SerializeToString()
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    return content, lambda rows: session.run(OUTPUTS, dict(zip(names, rows.values(), strict=True)))
+
+
+def _check(model: Any, raw: dict[str, Any], normalizer: VecNormalize | None, inputs: Arrays, run: Run) -> None:
+    """Against `predict`, behind SB3's own wrappers. Rounding may break a near tie between actions either way."""
+    parts = {key: inputs[key] for key in parts_of(model.observation_space)}
+    parts |= {key: VecTransposeImage.transpose_image(parts[key]) for key in raw["transposed"]}
+    obs: Any = parts.get("", parts)
+    obs = normalizer.normalize_obs(obs) if normalizer else obs
+    wanted = model.predict(obs, deterministic=True, action_masks=inputs[KEY] if model.action_masking else None)[0]
+    with th.no_grad():
+        wanted_values = model.q_net(model.policy.obs_to_tensor(obs)[0]).cpu().numpy()
+    actions, values = run(inputs)
+    tolerance = 1e-3 * np.abs(wanted_values).max(1) + 1e-5 * float(model.q_net.returns.unit_size)
+    loss = np.abs((model.action_value(obs, wanted) - model.action_value(obs, actions)).mean(0))
+    if not ((np.abs(values - wanted_values).max(1) <= tolerance).all() and (loss <= tolerance).all()):
+        raise RuntimeError(
+            "The exported graph disagrees with predict, so nothing was written. Does the network have state?"
+        )
