@@ -10,16 +10,16 @@ from rl_zoo3.train import train
 from small_studies import OUTSIDE, error_line, made_up_study
 
 from sb3_double.study.cli import main
+from sb3_double.study.report import analysis as analysing
 from sb3_double.study.report import tables
-from sb3_double.study.report.analysis import Analysis
-from sb3_double.study.report.results import read_results
 from sb3_double.study.report.scales import ATARI_SCORES, read_reference
+from sb3_double.study.report.selection import Choices
 
 STORED = Path(__file__).parent / "study_format_1"
 
 
-def analyse(root, reference=ATARI_SCORES):
-    return Analysis(read_results([root]), read_reference(reference), None)
+def analyse(root, reference=None):
+    return analysing.analyse([root], Choices(reference=reference))
 
 
 def summary(analysis):

@@ -4,6 +4,7 @@ import argparse
 import io
 import sys
 from collections.abc import Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ def _study(args: argparse.Namespace) -> bool:
     from sb3_double.study.plan import read_plan
 
     launcher, plan = _launcher(args), read_plan(args.file)
+    plan = replace(plan, tensorboard=plan.tensorboard or args.tensorboard)
     if args.dry_run:
         list_runs(plan, args.out, launcher)
         return True
@@ -44,8 +46,10 @@ def _study(args: argparse.Namespace) -> bool:
 
 def _report(args: argparse.Namespace) -> bool:
     from sb3_double.study.report.page import write_report
+    from sb3_double.study.report.selection import Choices
 
-    print(f"Wrote {write_report(args.folders, args.out or args.folders[0] / 'report', args.baseline, args.reference)}")
+    choices = Choices(**{field.name: getattr(args, field.name) for field in fields(Choices)})
+    print(f"Wrote {write_report(args.folders, args.out or args.folders[0] / 'report', choices)}")
     return True
 
 
@@ -117,15 +121,25 @@ def _parser() -> argparse.ArgumentParser:
     study("file", type=Path, help="the study, in YAML")
     study("--out", type=Path, default=Path("runs"), help="the study's folder (default: runs)")
     study("--dry-run", action="store_true", help="check the file, and list the runs and their memory")
+    study("--tensorboard", action="store_true", help="also write TensorBoard logs, into each run's folder")
 
     report = command(_report, "Write a page, tables and figures from studies or RL Zoo log folders.")
     report("folders", type=Path, nargs="+")
     report("--out", type=Path, help="default: report, in the first folder")
     report("--baseline", help="the agent to compare the others with (default: the first)")
     report("--reference", type=Path, help="a CSV file with the columns game, random and human")
+    report("--agents", **several("NAME"), help="show only these, in this order; * stands for any text")
+    report("--tasks", **several("NAME"), help="the same for tasks")
+    report(
+        "--metric", default="score", help="a number of the environment's info or the training log, such as is_success"
+    )
+    report("--minimize", action="store_true", help="a lower value of the metric is better")
+    report(
+        "--band", default="bootstrap", choices=("bootstrap", "t", "sem", "std", "range", "none"), help="around curves"
+    )
 
     tune = command(_tune, "Search for settings on several seeds, and confirm the best on fresh ones.")
-    tune("--algo", required=True)
+    tune("--algo", required=True, help="a name in the Zoo, or module.Class for an agent of your own")
     tune("--env", required=True)
     tune("--out", type=Path, help="default: searches/ALGO_ENV")
     tune("-n", "--n-timesteps", metavar="STEPS", help="of each run (default: that of the shipped settings)")

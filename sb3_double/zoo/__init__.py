@@ -1,6 +1,7 @@
 """Makes the agents available in RL Zoo. Importing `rl_zoo3` calls `register` by itself."""
 
-import functools
+import re
+import sys
 from importlib.util import find_spec
 from typing import Any
 
@@ -8,8 +9,6 @@ import gymnasium as gym
 
 import sb3_double.envs  # noqa: F401  (registers the tasks with exact answers)
 from sb3_double.presets import AGENTS
-from sb3_double.zoo.playing import for_our_agents_too
-from sb3_double.zoo.search import sample
 
 _MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
 
@@ -19,16 +18,19 @@ def register() -> None:
     # Not at the top: the Zoo's import is what brings us here.
     import rl_zoo3
     from rl_zoo3.exp_manager import ExperimentManager
-    from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
     from rl_zoo3.utils import ALGOS
 
+    from sb3_double.zoo.agents import add_agent, is_dotted
+    from sb3_double.zoo.playing import for_our_agents_too
+
     for name, agent in AGENTS.items():
-        ALGOS[name] = agent
-        HYPERPARAMS_SAMPLER[name] = functools.partial(sample, agent)
-        HYPERPARAMS_CONVERTER[name] = lambda sampled_params: sampled_params  # already the agent's arguments
+        add_agent(name, agent)
+    # The Zoo's parsers accept only known names. The class itself is imported once a command needs it.
+    for name in filter(is_dotted, re.findall(r"--algo[ =](\S+)", " ".join(sys.argv))):
+        ALGOS.setdefault(name, object)
     ExperimentManager.__new__ = _manager_for  # type: ignore[method-assign]
     if not hasattr(rl_zoo3.create_test_env, "__wrapped__"):
-        rl_zoo3.create_test_env = rl_zoo3.utils.create_test_env = for_our_agents_too(rl_zoo3.create_test_env, ALGOS)
+        rl_zoo3.create_test_env = rl_zoo3.utils.create_test_env = for_our_agents_too(rl_zoo3.create_test_env)
     register_minatar()
 
 
@@ -36,10 +38,14 @@ def _manager_for(cls: type, args: object = None, algo: str | None = None, *rest:
     """Our agents get our subclass. The Zoo's own algorithms, and other people's subclasses, run untouched."""
     from rl_zoo3.exp_manager import ExperimentManager
 
-    if cls is not ExperimentManager or algo not in AGENTS:
+    from sb3_double.zoo.agents import add_own_agent, is_dotted
+
+    if cls is not ExperimentManager or not (algo in AGENTS or is_dotted(algo)):
         return object.__new__(cls)
     from sb3_double.zoo.manager import Manager
 
+    if algo not in AGENTS:
+        add_own_agent(str(algo))
     return object.__new__(Manager)
 
 

@@ -1,5 +1,7 @@
 """Finds a task's block of settings in a Zoo hyperparameter file."""
 
+import copy
+import functools
 import importlib
 import itertools
 import runpy
@@ -10,13 +12,16 @@ from typing import Any
 import gymnasium as gym
 
 from sb3_double.validation import nearest_hint
-from sb3_double.zoo.yaml_input import UnreadableError, read_yaml
+from sb3_double.zoo.nesting import with_setting
+from sb3_double.zoo.yaml_input import UnreadableError, parse_yaml, read_limited
 
 _PACKAGE = Path(__file__).parents[1]
 # The files are inside the package in a wheel, and beside it in a checkout.
 HYPERPARAMS = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent / "hyperparams"
 
 Block = dict[str, Any]
+
+_parse_once = functools.lru_cache(maxsize=32)(parse_yaml)  # a study asks for each of its agents and tasks
 
 
 def listed(value: Any) -> list[Any]:
@@ -29,9 +34,9 @@ def _own_blocks(config: str) -> dict[str, Any]:
         return runpy.run_path(config)["hyperparams"]
     if not config.lower().endswith((".yml", ".yaml")):
         return importlib.import_module(config).hyperparams
-    if not isinstance(blocks := read_yaml(Path(config)), dict):
+    if not isinstance(blocks := _parse_once(read_limited(Path(config)), config), dict):
         raise UnreadableError(f"{config} must consist of blocks, each under the name of a task.")
-    return blocks
+    return copy.deepcopy(blocks)
 
 
 def read_blocks(config: str, wanted: Sequence[str] = ()) -> dict[str, Any]:
@@ -64,11 +69,20 @@ def _extended(base: Block, own: Block) -> Block:
     return {name: value for name, value in block.items() if value is not None}
 
 
-def overridden(block: Block, overrides: Block) -> Block:
-    """Either way to say how long ε falls replaces the other."""
+def overridden(block: Block, overrides: Block, preset: Block | None = None) -> Block:
+    """A dotted name changes one value within a setting. Either way to say how long ε falls replaces the other.
+
+    :param preset: the agent's defaults, for a dotted name whose setting the block lacks
+    """
     horizons = {"exploration_steps", "exploration_fraction"}
     replaced = horizons if overrides.keys() & horizons else set()
-    return {name: value for name, value in block.items() if name not in replaced} | overrides
+    block = {name: value for name, value in block.items() if name not in replaced}
+    for name in sorted(overrides, key=lambda name: str(name).count(".")):
+        outer, is_nested, _ = str(name).partition(".")
+        if is_nested and preset and outer in preset:
+            block.setdefault(outer, preset[outer])
+        block = with_setting(block, str(name), overrides[name])
+    return block
 
 
 def find_block(config: str, names: list[str]) -> Block:

@@ -24,7 +24,8 @@ class EarlierRun:
         self.path = path
         with reading(path, "", ("model", "checkpoint")) as archive:
             self.is_checkpoint, self.settings = archive.kind == "checkpoint", archive.values("data")["settings"]
-        self.config, self.args = (_read(Path(path).parent / env_name / name) for name in ("config.yml", "args.yml"))
+        folder = Path(path).parent / env_name
+        self.config, self.args = read_record(folder / "config.yml"), read_record(folder / "args.yml")
 
     def changes(self, block: Block) -> set[str]:
         return {name for name in block | self.config if block.get(name) != self.config.get(name)} - {"n_timesteps"}
@@ -44,7 +45,7 @@ class EarlierRun:
         return entries | {"history": hashlib.sha256(past.encode()).hexdigest()[:16]}
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_record(path: Path) -> dict[str, Any]:
     return dict(yaml.load(path.read_bytes(), yaml.UnsafeLoader)) if path.is_file() else {}  # it has Python's tags
 
 

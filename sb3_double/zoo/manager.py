@@ -25,8 +25,8 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_double.agent.masks import RecordActionMasks
 from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.options import NAMES
-from sb3_double.presets import AGENTS
 from sb3_double.validation import whole
+from sb3_double.zoo.agents import is_ours, own_keywords, own_preset, parent_name, with_classes
 from sb3_double.zoo.blocks import HYPERPARAMS, Block, find_block, listed, overridden
 from sb3_double.zoo.environments import atari_arguments, policy_for, stacked_before_normalizing
 from sb3_double.zoo.lineage import EDITION, EarlierRun, open_curve, plain_arguments
@@ -34,7 +34,7 @@ from sb3_double.zoo.playing import MaskEvaluations
 from sb3_double.zoo.seeds import FIRST_EVALUATION_SEED, OwnSeeds
 from sb3_double.zoo.yaml_input import read_number
 
-_AGENTS_OWN = {*NAMES, "policy"}  # the other keys of a block are the Zoo's
+_UNSET_BY_NULL = ("learning_rate", "n_envs", "frame_stack")  # the Zoo takes no None for these
 
 
 def require_device(name: th.device | str) -> None:
@@ -48,7 +48,8 @@ def require_device(name: th.device | str) -> None:
 class Manager(ExperimentManager):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.config = kwargs.get("config") or str(HYPERPARAMS / f"{self.algo}.yml")
+        folder = HYPERPARAMS if is_ours(self.algo) else Path(self.config).parent
+        self.config = kwargs.get("config") or str(folder / f"{parent_name(self.algo)}.yml")
         self._has_step_count, self._has_config = self.n_timesteps > 0, bool(kwargs.get("config"))
         for name, _, typed in (argument.partition(":") for argument in sys.argv):
             if name in (self.custom_hyperparams or {}) | self.env_kwargs:
@@ -62,8 +63,11 @@ class Manager(ExperimentManager):
         block, env_id = self._block_in_file(), self.env_name.gym_id
         if self.storage and self.study_name and self.trial_id is not None:
             block = overridden(block, self.load_trial(self.storage, self.study_name, self.trial_id))
+        block = overridden(block, self.custom_hyperparams or {}, getattr(ALGOS[self.algo], "preset", None))
         block = {
-            name: read_number(name, value) for name, value in overridden(block, self.custom_hyperparams or {}).items()
+            name: read_number(name, value)
+            for name, value in block.items()
+            if value is not None or name not in _UNSET_BY_NULL
         }
         if self._has_step_count:
             block["n_timesteps"] = self.n_timesteps
@@ -88,13 +92,15 @@ class Manager(ExperimentManager):
         family = ["minatar", "default"] if "minatar" in self.entry_point(env_id) else ["default"]
         block = find_block(self.config, [env_id, *(["atari"] if self._is_atari else family)])
         if not earlier:
-            return block
-        # A stored agent keeps each of its settings that the user does not change.
-        kept = {name: value for name, value in earlier.config.items() if name in _AGENTS_OWN}
-        return overridden(kept, {name: block[name] for name in block if self._has_config or name not in _AGENTS_OWN})
+            changed = {} if self._has_config else own_preset(self.algo)
+            return {name: block[name] for name in overridden(block, changed) if name not in changed}
+        # A stored agent keeps each of its settings that the user does not change. The other keys are the Zoo's.
+        agents_own = {*NAMES, *own_keywords(self.algo), "policy"}
+        kept = {name: value for name, value in earlier.config.items() if name in agents_own}
+        return overridden(kept, {name: block[name] for name in block if self._has_config or name not in agents_own})
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        block = stacked_before_normalizing(self.block()) if self.algo in AGENTS else self.block()
+        block = stacked_before_normalizing(self.block()) if is_ours(self.algo) else self.block()
         if "n_timesteps" not in block:
             raise ValueError(f"Set n_timesteps in {self.config}, or pass -n.")
         self.args.env_kwargs = dict(block.get("env_kwargs") or {})  # `record_video` reads only these
@@ -110,8 +116,10 @@ class Manager(ExperimentManager):
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
         rate = hyperparams.get("learning_rate")
         schedule = {"learning_rate": hyperparams.pop("learning_rate")} if callable(rate) else {}  # the Zoo refuses one
-        arguments, *rest = super()._preprocess_hyperparams(hyperparams)
-        if self.algo in AGENTS and "n_quantiles" in (arguments.get("policy_kwargs") or {}):  # as in qrdqn.yml
+        arguments, *rest = super()._preprocess_hyperparams(with_classes(hyperparams))
+        if isinstance(arguments.get("policy_kwargs"), dict):
+            arguments["policy_kwargs"] = with_classes(arguments["policy_kwargs"])
+        if is_ours(self.algo) and "n_quantiles" in (arguments.get("policy_kwargs") or {}):  # as in qrdqn.yml
             arguments.setdefault("n_quantiles", arguments["policy_kwargs"].pop("n_quantiles"))
         return arguments | schedule, *rest
 
@@ -164,7 +172,7 @@ class Manager(ExperimentManager):
     def _record(self, model: Any, config: dict[str, Any]) -> None:
         args, earlier = vars(self.args), self._earlier
         args.setdefault("edition", EDITION)
-        args["arguments"] = plain_arguments(model, set(NAMES)) if self.algo in AGENTS else {}
+        args["arguments"] = plain_arguments(model, set(NAMES)) if is_ours(self.algo) else {}
         args |= {"device": str(model.device), "total_timesteps": model.num_timesteps + self.n_timesteps}
         if earlier:
             is_unchanged = bool(earlier.config) and not self._changes

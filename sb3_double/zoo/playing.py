@@ -7,11 +7,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from rl_zoo3.utils import ALGOS
 from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.presets import AGENTS
+from sb3_double.zoo.agents import add_own_agent, is_dotted, is_ours
+from sb3_double.zoo.lineage import read_record
 
 
 class _Masked:
@@ -39,7 +41,7 @@ class MaskEvaluations(BaseCallback):
         return True
 
 
-def for_our_agents_too(create_test_env: Callable[..., VecEnv], algos: dict[str, Any]) -> Callable[..., VecEnv]:
+def for_our_agents_too(create_test_env: Callable[..., VecEnv]) -> Callable[..., VecEnv]:
     """The Zoo's commands make their environment with this function, and then call `ALGOS[algo].load`.
 
     They offer no hook, so the calling command gets an `ALGOS` of its own. Any other caller notices nothing.
@@ -47,14 +49,20 @@ def for_our_agents_too(create_test_env: Callable[..., VecEnv], algos: dict[str, 
 
     @functools.wraps(create_test_env)
     def create(*args: Any, **kwargs: Any) -> VecEnv:
-        env, command = create_test_env(*args, **kwargs), sys._getframe(1).f_globals
-        if getattr(command.get("__spec__"), "name", "") in ("rl_zoo3.enjoy", "rl_zoo3.record_video"):
-            if isinstance(kind := kwargs["hyperparams"].get("replay_buffer_class"), type):
-                kwargs["hyperparams"]["replay_buffer_class"] = kind.__name__  # `enjoy` searches it as text
-            # The command has just run whatever the run's config.yml says, so the run's model adds no risk.
-            trusted = bool(kwargs["stats_path"]) and Path(kwargs["stats_path"], "config.yml").is_file()
-            loaders = {name: functools.partial(_load, algos[name], env, trusted=trusted) for name in AGENTS}
-            command["ALGOS"] = algos | {name: SimpleNamespace(load=load) for name, load in loaders.items()}
+        command = sys._getframe(1).f_globals
+        if getattr(command.get("__spec__"), "name", "") not in ("rl_zoo3.enjoy", "rl_zoo3.record_video"):
+            return create_test_env(*args, **kwargs)
+        algo = sys._getframe(1).f_locals["algo"]
+        # The command has just run whatever the run's config.yml says, so the run's model and modules add no risk.
+        if trusted := bool(kwargs["stats_path"]) and Path(kwargs["stats_path"], "config.yml").is_file():
+            sys.path += read_record(Path(kwargs["stats_path"], "args.yml")).get("module_folders", [])
+        if is_dotted(algo):
+            add_own_agent(algo)
+        env = create_test_env(*args, **kwargs)
+        if isinstance(kind := kwargs["hyperparams"].get("replay_buffer_class"), type):
+            kwargs["hyperparams"]["replay_buffer_class"] = kind.__name__  # `enjoy` searches it as text
+        loader: Any = SimpleNamespace(load=functools.partial(_load, ALGOS[algo], env, trusted=trusted))
+        command["ALGOS"] = ALGOS | ({algo: loader} if is_ours(algo) else {})
         return env
 
     return create

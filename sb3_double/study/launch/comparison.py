@@ -37,6 +37,7 @@ def run_study(plan: Plan, root: Path, launcher: Launcher) -> bool:
     runs = _seed_by_seed(plan, root)
     unfinished = {run.cell.folder for run in runs if run.read().state != "finished"}
     memory = check_cells([cell for cell in plan.cells if cell.folder in unfinished])
+    _note_changed_code(plan, runs)
     if launcher.slurm is not None:
         launcher = replace(launcher, slurm=plan.slurm | launcher.slurm)
     with claimed(root):
@@ -44,7 +45,7 @@ def run_study(plan: Plan, root: Path, launcher: Launcher) -> bool:
         tally = _Tally(runs)
         pending = list(tally.pending)
         print(f"{len(pending):,} of {len(runs):,} runs to do in {root}", flush=True)
-        machine = Machine(plan.imports, launcher.device, launcher.threads)
+        machine = Machine(plan.imports, launcher.device, launcher.threads, plan.tensorboard)
         works = [Training(run, machine) for run in pending]
         launcher.launch(works, [memory[run.cell.folder] for run in pending], root, tally.status)
     words, _ = tally.status()
@@ -66,6 +67,16 @@ def _as_stored(plan: Plan, root: Path) -> Plan:
                 "Any others get today's, and the report shows them apart."
             )
     return replace(plan, cells=cells)
+
+
+def _note_changed_code(plan: Plan, runs: list[Run]) -> None:
+    now = plan.imports.checksums()
+    then = [versions for run in runs for versions in run.read().versions] if now else []
+    if changed := [name for name in now if any(versions.get(name, now[name]) != now[name] for versions in then)]:
+        print(
+            f"Note: {', '.join(changed)} has been edited since some of the runs were made, and they are not repeated. "
+            "If the edit changes results, use another --out."
+        )
 
 
 def _seed_by_seed(plan: Plan, root: Path) -> list[Run]:

@@ -53,14 +53,16 @@ class Launcher:
 @contextlib.contextmanager
 def _progress(status: Status) -> Iterator[Callable[[], None]]:
     """A bar on a terminal, and a line now and then in a file."""
-    shown_at = -math.inf
+    due = -math.inf
 
     def show() -> None:
-        nonlocal shown_at
-        if time.monotonic() - shown_at < (1 if bar.console.is_interactive else 30):
+        nonlocal due
+        if (now := time.monotonic()) < due:
             return
         with contextlib.suppress(PermissionError):  # Windows refuses to open a record while a worker replaces it
-            shown_at, (words, fraction) = time.monotonic(), status()
+            words, fraction = status()
+            # The status of a large study takes a while, which must stay a small share of the time.
+            due = now + max(1 if bar.console.is_interactive else 30, 50 * (time.monotonic() - now))
             bar.update(task, description=words, completed=fraction, refresh=True)
             if not bar.console.is_interactive:
                 print(f"{fraction:.0%}: {words}", flush=True)

@@ -1,7 +1,7 @@
 """The study folder: its list of runs, and the rule that changed settings never meet old results."""
 
 import contextlib
-import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 
 from sb3_double.study.errors import StudyError
 from sb3_double.study.plan.runs import Cell, read_json, write_json
-from sb3_double.validation import to_number
+from sb3_double.study.plan.values import comparable, shown
 
 FORMAT = 2
 MANIFEST = "study.json"
@@ -55,10 +55,13 @@ def write_cells(root: Path, cells: list[Cell]) -> None:
 
 def cells_to_run(root: Path, cells: list[Cell]) -> list[Cell]:
     """These cells as the folder will hold them. Where an earlier edition has runs, those seeds stay with it."""
-    stored, found = read_cells(root), []
+    places, stored, found = {}, defaultdict(list), []
+    for old in read_cells(root):
+        places |= dict.fromkeys(_marks(old), old.folder)
+        stored[old.folder].append(old)
     for cell in cells:
-        olds = [old for old in stored if _is_same_place(old, cell)]
-        cell = replace(cell, folder=olds[0].folder) if olds else cell
+        cell = replace(cell, folder=next((places[mark] for mark in _marks(cell) if mark in places), cell.folder))
+        olds = stored[cell.folder]
         for run in cell.runs(root):
             if run.folder.exists() and not any(run.seed in old.seeds for old in olds):
                 raise StudyError(f"{run.folder} exists, and is no part of this study. Use another --out.")
@@ -72,7 +75,7 @@ def cells_to_run(root: Path, cells: list[Cell]) -> list[Cell]:
                 )
             if not changed and is_earlier:
                 seeds = [run.seed for run in old.runs(root) if run.seed in cell.seeds and run.is_worth_keeping]
-                found.append(replace(old, agent=cell.agent, task=cell.task, seeds=seeds))
+                found.append(replace(old, agent=cell.agent, task=cell.task, seeds=seeds, swept=cell.swept))
                 cell = replace(cell, seeds=[seed for seed in cell.seeds if seed not in seeds])
             elif not changed:  # 1000 equals 1000.0, but has another fingerprint
                 cell = replace(cell, settings=old.settings, given=old.given)
@@ -80,22 +83,24 @@ def cells_to_run(root: Path, cells: list[Cell]) -> list[Cell]:
     return [cell for cell in found if cell.seeds]
 
 
-def _is_same_place(old: Cell, new: Cell) -> bool:
-    is_namesake = (old.agent, old.task, old.algo, old.env) == (new.agent, new.task, new.algo, new.env)
-    return is_namesake or old.folder.lower() == new.folder.lower()
+def _marks(cell: Cell) -> list[Any]:
+    """What tells that a stored cell is this one, best first. A setting that joins a sweep changes only the name."""
+    return [(cell.agent, cell.task, cell.algo, cell.env), (cell.entries, shown(cell.identity)), cell.folder.lower()]
 
 
 def joined_with_stored(root: Path, cells: list[Cell]) -> list[Cell]:
     """The folder's list once `cells_to_run` are in it. A run that has started stays, even if the file drops it."""
     joined, taken = list(cells), {run.folder for cell in cells for run in cell.runs(root)}
+    indices = {(cell.folder, cell.edition): index for index, cell in enumerate(cells)}
+    folders = {(cell.agent, cell.task): cell.folder for cell in cells}
     for old in read_cells(root):
-        seeds = [run.seed for run in old.runs(root) if run.folder.exists() and run.folder not in taken]
-        for index, cell in enumerate(cells):
-            if seeds and (old.folder, old.edition) == (cell.folder, cell.edition):
-                joined[index], seeds = replace(cell, seeds=sorted(cell.seeds + seeds)), []
-            elif seeds and (old.agent, old.task) == (cell.agent, cell.task) and old.folder != cell.folder:
-                raise StudyError(f"In {root}, {old.agent} on {old.task} means {old.algo} on {old.env}. Use a new name.")
-        if seeds:
+        if not (seeds := [run.seed for run in old.runs(root) if run.folder not in taken and run.folder.exists()]):
+            continue
+        if (index := indices.get((old.folder, old.edition))) is not None:
+            joined[index] = replace(cells[index], seeds=sorted(cells[index].seeds + seeds))
+        elif folders.get((old.agent, old.task), old.folder) != old.folder:
+            raise StudyError(f"In {root}, {old.agent} on {old.task} means {old.algo} on {old.env}. Use a new name.")
+        else:
             joined.append(replace(old, seeds=seeds))
     return joined
 
@@ -111,18 +116,8 @@ def changes_since(identity: dict[str, Any], cell: Cell, is_earlier: bool) -> str
 
 
 def differences(old: dict[str, Any], new: dict[str, Any]) -> str:
-    def shown(settings: dict[str, Any], name: str) -> str:
+    def told(settings: dict[str, Any], name: str) -> str:
         return repr(settings[name]) if name in settings else "unset"
 
     changed = [name for name in old | new if comparable(old.get(name, ...)) != comparable(new.get(name, ...))]
-    return "; ".join(f"{name} was {shown(old, name)}, is {shown(new, name)}" for name in changed)
-
-
-def comparable(value: Any) -> Any:
-    """Every way to write a number becomes the same one."""
-    if isinstance(value, dict):
-        return {name: comparable(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [comparable(item) for item in value]
-    number = to_number(value)
-    return float(number) if type(number) in (int, float) and math.isfinite(number) else value
+    return "; ".join(f"{name} was {told(old, name)}, is {told(new, name)}" for name in changed)

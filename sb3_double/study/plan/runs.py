@@ -1,5 +1,6 @@
 """What a study consists of, and the record that each run keeps of itself."""
 
+import functools
 import hashlib
 import json
 from dataclasses import asdict, dataclass, field
@@ -8,6 +9,7 @@ from typing import Any
 
 from sb3_double.saving.atomic import replacing
 from sb3_double.study.errors import StudyError
+from sb3_double.study.plan.values import suffixes
 
 RECORD = "run.json"
 LOG = "log.txt"
@@ -24,6 +26,7 @@ class Cell:
     :param settings: a whole block of a Zoo hyperparameter file
     :param edition: of the defaults and the environment seeding. Runs of two editions are never pooled.
     :param given: the settings that the user chose, if the others are the shipped ones
+    :param swept: its values of the swept settings, with which `agent` and `task` end
     """
 
     agent: str
@@ -36,6 +39,13 @@ class Cell:
     seeds: list[int]
     edition: int = 1
     given: list[str] | None = None
+    swept: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def entries(self) -> tuple[str, str]:
+        """The names of the agent and the task in the study file."""
+        agent, task = suffixes(self.swept)
+        return self.agent.removesuffix(agent), self.task.removesuffix(task)
 
     @property
     def n_timesteps(self) -> int:
@@ -48,7 +58,7 @@ class Cell:
         edition = {"edition": self.edition} if self.edition > 1 else {}
         return {"algo": self.algo, "env": self.env, **self.settings, **evaluation, **edition}
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
         return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:16]
 
@@ -58,18 +68,20 @@ class Cell:
 
 @dataclass
 class Record:
-    """The content of `run.json`. docs/studies.md describes each field."""
+    """The content of `run.json`. docs/study_reference.md describes each field."""
 
     fingerprint: str
     state: str = "missing"
     timesteps: int = 0
     seconds: float = 0.0
+    evaluation_seconds: float = 0.0
     error: str = ""
     resumed_at: list[int] = field(default_factory=list)
     versions: list[dict[str, str]] = field(default_factory=list)
     devices: list[str] = field(default_factory=list)
     arguments: dict[str, Any] = field(default_factory=dict)
     evaluations: list[dict[str, Any]] = field(default_factory=list)
+    training: list[dict[str, Any]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """From a study file to the settings of each agent on each task."""
 
 import copy
+import hashlib
 import json
 import re
 from argparse import Namespace
@@ -15,21 +16,24 @@ from pydantic import BeforeValidator, Field
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 
-from sb3_double.presets import AGENTS
 from sb3_double.study.errors import StudyError, one_line, read_whole, require_known
 from sb3_double.study.plan.imports import Imports
 from sb3_double.study.plan.runs import Cell
-from sb3_double.validation import Real, Whole, read
+from sb3_double.study.plan.sweep import combinations, count_combinations, joined, read_sweep
+from sb3_double.study.plan.values import label, shown, suffixes
+from sb3_double.validation import Real, Whole, nearest_hint, read
+from sb3_double.zoo.agents import is_dotted, is_ours
 from sb3_double.zoo.blocks import listed
 from sb3_double.zoo.lineage import EDITION
 from sb3_double.zoo.manager import Manager
+from sb3_double.zoo.nesting import with_setting
 from sb3_double.zoo.yaml_input import read_yaml
 
 MAX_RUNS = 100_000
 MAX_TIMESTEPS = 10**12
 _MAX_SEED = 2**31 - 1
 _ATARI_EPSILON = 0.001
-_LAYER_KEYS = ("n_timesteps", "conf", "hyperparams", "env_kwargs", "env_wrapper", "evaluation")
+_LAYER_KEYS = ("n_timesteps", "conf", "hyperparams", "env_kwargs", "env_wrapper", "evaluation", "sweep")
 _Count = Annotated[Whole, Field(ge=1, le=10_000)]
 _EVALUATION: dict[str, tuple[Any, Any]] = {  # each key's type and default
     "points": (_Count, 20),
@@ -49,6 +53,7 @@ class Plan:
     cells: list[Cell]
     imports: Imports
     slurm: dict[str, Any]
+    tensorboard: bool
 
 
 def read_plan(path: Path) -> Plan:
@@ -61,28 +66,50 @@ def read_plan(path: Path) -> Plan:
 
 def make_plan(content: Any, home: Path) -> Plan:
     """:param home: where relative paths start, and where packages are looked for"""
-    study = _layer("A study", content, ("algos", "envs", "seeds", "gym_packages", "slurm"))
+    study = _layer("A study", content, ("algos", "envs", "seeds", "gym_packages", "slurm", "tensorboard"))
     for key in ("algos", "envs", "seeds"):
         if study.get(key) in (None, []):
             raise StudyError(f"The key {key!r} is missing or empty.")
     agents, tasks = _entries(study["algos"], "algo"), _entries(study["envs"], "env")
-    seeds = _seeds(study["seeds"], len(agents) * len(tasks))
+    seeds = _seeds(study["seeds"], _count_cells(study, tasks, agents))
+    if not isinstance(tensorboard := study.get("tensorboard", False), bool):
+        raise StudyError(f"tensorboard must be true or false, not {tensorboard!r}. The logs go into each run's folder.")
     packages = [_text("A package", name) for name in listed(study.get("gym_packages"))]
-    imports = Imports(packages, [str(home.resolve()), str(Path.cwd())])
+    algos = [agent["algo"] for agent in agents]
+    imports = Imports(packages, [str(home.resolve()), str(Path.cwd())], list(filter(is_dotted, algos)))
     imports.load()
-    for agent in agents:
-        require_known("agent", agent["algo"], ALGOS)
+    for algo in algos:
+        if algo not in ALGOS:
+            raise StudyError(f"Unknown agent {algo!r}.{nearest_hint(algo, ALGOS, 0)} Name your own as module.Class.")
     for task in tasks:
         require_known("task", task["env"], gym.registry)
     cells = []
     for task in tasks:
-        column = [_cell(study, task, agent, seeds, home) for agent in agents]
-        _require_equal_budgets([cell for cell, agent in zip(column, agents, strict=True) if not _has_budget(agent)])
-        cells += column
+        with_shipped_budget = []
+        for agent in agents:
+            layers = [study, task, agent]
+            sweep = joined(layers)
+            cells += [_cell(layers, swept, seeds, home) for swept in combinations(sweep)]
+            if "n_timesteps" not in (*agent, *agent["hyperparams"], *sweep):
+                with_shipped_budget.append(cells[-1])
+        _require_equal_budgets(with_shipped_budget)
+    for ((name, _), _), count in Counter((cell.entries, shown(cell.identity)) for cell in cells).items():
+        if count > 1:
+            raise StudyError(f"Two values in the sweep of {name} lead to the same settings. Remove one.")
     for folder, count in Counter(cell.folder.lower() for cell in cells).items():
         if count > 1:
             raise StudyError(f"Two names lead to the same folder, {folder}. Let them differ in a letter or digit.")
-    return Plan(cells, imports, _mapping("slurm", study.get("slurm")))
+    return Plan(cells, imports, _mapping("slurm", study.get("slurm")), tensorboard)
+
+
+def _count_cells(study: Layer, tasks: list[Layer], agents: list[Layer]) -> int:
+    """Without making them, so that a study beyond the limits is refused quickly."""
+    if len(tasks) * len(agents) > MAX_RUNS:
+        return len(tasks) * len(agents)
+    sweeps = [joined([study, task, agent]) for task in tasks for agent in agents]
+    for name in {name for layer in (study, *tasks) for name in layer["sweep"]}.difference(*sweeps):
+        raise StudyError(f"The sweep of {name} has no effect, since the entries of algos or envs fix its value.")
+    return sum(map(count_combinations, sweeps))
 
 
 def _text(what: str, value: Any) -> str:
@@ -101,7 +128,8 @@ def _layer(what: str, value: Any, own_keys: tuple[str, ...]) -> Layer:
     layer = _mapping(what, value)
     for key in layer:
         require_known("key", key, (*own_keys, *_LAYER_KEYS))
-    return layer
+    mappings = {key: _mapping(key, layer.get(key)) for key in ("hyperparams", "env_kwargs", "evaluation")}
+    return layer | mappings | {"sweep": read_sweep(layer.get("sweep"))}
 
 
 def _entries(value: Any, kind: str) -> list[Layer]:
@@ -132,44 +160,67 @@ def _seeds(value: Any, n_cells: int) -> list[int]:
     return sorted(seeds)
 
 
-def _cell(study: Layer, task: Layer, agent: Layer, seeds: list[int], home: Path) -> Cell:
+def _cell(layers: list[Layer], swept: dict[str, Any], seeds: list[int], home: Path) -> Cell:
+    """:param layers: the top level of the file, the task's entry and the agent's"""
+    _, task, agent = layers
     algo, env = agent["algo"], task["env"]
-    merged: dict[str, dict[str, Any]] = {"hyperparams": {}, "env_kwargs": {}, "evaluation": {}}
-    conf, wrappers = None, []
-    for layer in (study, task, agent):
-        for key, values in merged.items():
-            values |= _mapping(key, layer.get(key))
+    names = [entry["name"] + suffix for entry, suffix in zip((agent, task), suffixes(swept), strict=True)]
+    try:
+        merged = _merged([*layers, _as_layer(swept)], home)
+        for name, value in swept.items():
+            if name.startswith(("env_kwargs.", "evaluation.")):
+                merged = with_setting(merged, name, value)
+        settings = _block(algo, env, merged)
+        evaluation = _evaluation(merged["evaluation"], env, settings["n_timesteps"])
+        if json.loads(json.dumps([settings, evaluation], default=repr)) != [settings, evaluation]:
+            raise StudyError("Settings must be plain values under keys that are text. Put other keys in quotes.")
+    except Exception as error:
+        raise StudyError(f"{' on '.join(names)}: {one_line(error)}") from error
+    # A stock algorithm with one environment trains as it always did.
+    edition = EDITION if is_ours(algo) or settings.get("n_envs", 1) > 1 else 1
+    chosen = {name.partition(".")[0] for name in merged["hyperparams"]}
+    given = None if merged["conf"] else sorted({*chosen, "env_kwargs", "env_wrapper"})
+    folder = _folder(agent, task, swept)
+    return Cell(names[0], names[1], algo, env, folder, settings, evaluation, seeds, edition, given, swept)
+
+
+def _as_layer(swept: dict[str, Any]) -> Layer:
+    own = {name: swept[name] for name in swept.keys() & {"n_timesteps", "env_kwargs", "env_wrapper", "evaluation"}}
+    rest = {
+        name: swept[name] for name in swept if name not in own and not name.startswith(("env_kwargs.", "evaluation."))
+    }
+    return _layer("sweep", own | {"hyperparams": rest}, ())
+
+
+def _merged(layers: list[Layer], home: Path) -> Layer:
+    merged: Layer = {"hyperparams": {}, "env_kwargs": {}, "evaluation": {}, "env_wrapper": [], "conf": None}
+    for layer in layers:
+        for key in ("hyperparams", "env_kwargs", "evaluation"):
+            merged[key] |= layer[key]
         if "n_timesteps" in layer:
             merged["hyperparams"]["n_timesteps"] = read_whole("n_timesteps", layer["n_timesteps"], 1, MAX_TIMESTEPS)
         if "conf" in layer:
-            conf = home / _text("conf", layer["conf"])
-        wrappers += listed(layer.get("env_wrapper"))
+            merged["conf"] = home / _text("conf", layer["conf"])
+        merged["env_wrapper"] += listed(layer.get("env_wrapper"))
     if "evaluation_eps" in merged["hyperparams"]:
         raise StudyError("A study evaluates with the `epsilon` under `evaluation`, so evaluation_eps has no effect.")
-    try:
-        settings = _block(algo, env, conf, merged, wrappers)
-        evaluation = _evaluation(merged["evaluation"], env, settings["n_timesteps"])
-        if json.loads(json.dumps([settings, evaluation])) != [settings, evaluation]:
-            raise StudyError("Settings must be plain values under keys that are text. Put other keys in quotes.")
-    except Exception as error:
-        raise StudyError(f"{agent['name']} on {task['name']}: {one_line(error)}") from error
-    folder = f"{algo}/{EnvironmentName(env)}"
-    if agent["name"] != algo or task["name"] != env:
-        names = [agent["name"], *([task["name"]] if task["name"] != env else [])]
-        folder = f"variants/{'@'.join(map(slug, names))}/{folder}"
-    # A stock algorithm with one environment trains as it always did.
-    edition = EDITION if algo in AGENTS or settings.get("n_envs", 1) > 1 else 1
-    given = None if conf else sorted({*merged["hyperparams"], "env_kwargs", "env_wrapper"})
-    return Cell(agent["name"], task["name"], algo, env, folder, settings, evaluation, seeds, edition, given)
+    return merged
 
 
-def _block(algo: str, env: str, conf: Path | None, merged: Layer, wrappers: list[Any]) -> dict[str, Any]:
+def _folder(agent: Layer, task: Layer, swept: dict[str, Any]) -> str:
+    folder = f"{agent['algo']}/{EnvironmentName(task['env'])}"
+    names = [slug(agent["name"]), *([slug(task["name"])] if task["name"] != task["env"] else [])]
+    if swept:  # the checksum tells apart values that a short file name cannot
+        names.append(f"{slug(label(swept))}-{hashlib.sha256(label(swept).encode()).hexdigest()[:8]}")
+    return folder if len(names) == 1 and agent["name"] == agent["algo"] else f"variants/{'@'.join(names)}/{folder}"
+
+
+def _block(algo: str, env: str, merged: Layer) -> dict[str, Any]:
     """The settings that the Zoo would train with. Stock algorithms get our manager's mended lookup too."""
-    if conf is not None and conf.suffix.lower() not in (".yml", ".yaml"):
+    if (conf := merged["conf"]) and conf.suffix.lower() not in (".yml", ".yaml"):
         raise StudyError(f"conf must be a .yml or .yaml file, not {conf}.")
-    config = str(conf or ExperimentManager(Namespace(), algo, env, "").config)
     changes = {key: merged[key] for key in ("hyperparams", "env_kwargs")}
-    block = Manager(Namespace(), algo, env, "", config=config, **changes).block(wrappers)
+    block = Manager(Namespace(), algo, env, "", config=conf and str(conf), **changes).block(merged["env_wrapper"])
     if "n_timesteps" not in block:
         raise StudyError("Set n_timesteps.")
     return copy.deepcopy(block)
@@ -187,10 +238,6 @@ def _evaluation(given: dict[str, Any], env: str, n_timesteps: int) -> dict[str, 
     given = ({"epsilon": _ATARI_EPSILON} if ExperimentManager.is_atari(env) else {}) | given
     evaluation = {key: read(key, given.get(key, default), kind) for key, (kind, default) in _EVALUATION.items()}
     return evaluation | {"points": min(evaluation["points"], n_timesteps)}
-
-
-def _has_budget(agent: Layer) -> bool:
-    return "n_timesteps" in agent or "n_timesteps" in (agent.get("hyperparams") or {})
 
 
 def _require_equal_budgets(cells: list[Cell]) -> None:

@@ -1,22 +1,26 @@
 """Every number in a report, and the caveats that go with them."""
 
+import functools
 import itertools
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from sb3_double.study.errors import require_known
+from sb3_double.study.errors import StudyError, require_known
 from sb3_double.study.report import statistics
-from sb3_double.study.report.results import Curve, Result
-from sb3_double.study.report.scales import HUMAN, RANGE, Scale, scale_of
-from sb3_double.study.report.statistics import MIN_SEEDS, Estimate, bootstrap, mean_interval
+from sb3_double.study.report.differences import Differences, find_differences
+from sb3_double.study.report.results import BIAS, SCORE, SECONDS, Result, read_results
+from sb3_double.study.report.scales import ATARI_SCORES, HUMAN, RANGE, Scale, read_reference, scale_of
+from sb3_double.study.report.selection import Choices, in_order, selected
+from sb3_double.study.report.statistics import MIN_SEEDS, Estimate, Line, bootstrap, mean_interval
 
 _RELIABLE_SEEDS = 10
 _PROFILE_POINTS = 81
 _MAX_AGGREGATE_POINTS = 20
-
-Line = tuple[np.ndarray, Estimate]
+MAX_PAIRED = 12
+"""More agents than this are compared only with the baseline, since their pairs grow as the square."""
 
 
 @dataclass(frozen=True)
@@ -24,12 +28,23 @@ class Summary:
     """The finished runs of one agent on one task."""
 
     runs: list[Result]
-    scores: np.ndarray
-    mean: Estimate
-    interquartile_mean: Estimate
-    bias: Estimate | None
-    score_curve: Line | None
-    bias_curve: Line | None
+
+    @functools.cached_property
+    def scores(self) -> np.ndarray:
+        return np.array([run.final_score for run in self.runs])
+
+    @functools.cached_property
+    def mean(self) -> Estimate:
+        return mean_interval(self.scores)
+
+    @functools.cached_property
+    def interquartile_mean(self) -> Estimate:
+        return bootstrap(statistics.interquartile_mean, [self.scores])
+
+    @functools.cached_property
+    def bias(self) -> Estimate | None:
+        biases = np.array([run.final(BIAS) for run in self.runs])
+        return mean_interval(biases) if np.isfinite(biases).all() else None
 
 
 @dataclass(frozen=True)
@@ -46,30 +61,76 @@ class Pool:
     differences: dict[str, dict[str, Estimate]]
 
 
+def analyse(folders: list[Path], choices: Choices | None = None) -> "Analysis":
+    choices = choices or Choices()
+    if choices.reference and (choices.metric != SCORE or choices.minimize):
+        raise StudyError("--reference holds scores to maximize, so it goes with neither --metric nor --minimize.")
+    is_score = choices.metric == SCORE and not choices.minimize
+    results = selected(read_results(folders), choices)
+    analysis = Analysis(results, read_reference(choices.reference or ATARI_SCORES) if is_score else {}, choices)
+    if choices.reference and all(scale.kind != HUMAN for scale in analysis.scales.values()):
+        raise StudyError(f"{choices.reference} names none of the tasks that have a finished run.")
+    return analysis
+
+
 class Analysis:
-    def __init__(self, results: list[Result], reference: dict[str, Scale], baseline: str | None) -> None:
-        self.results = results
-        self.agents = list(dict.fromkeys(result.agent for result in results))
+    def __init__(self, results: list[Result], reference: dict[str, Scale], choices: Choices | None) -> None:
+        self.results, self.choices, self.metric = results, choices or Choices(), results[0].metric
+        entries = {result.agent: result.agent_entry for result in results}
+        self.agents = in_order(entries, self.choices.agents)
         self.tasks = list(dict.fromkeys(result.task for result in results))
+        self.swept = list(dict.fromkeys(name for result in results for name in result.swept))
+        self.variants: dict[str, list[str]] = {}
+        """The agents by their entry in the study file."""
+        for agent in self.agents:
+            self.variants.setdefault(entries[agent], []).append(agent)
         finished = defaultdict(list)
         for result in results:
             if result.state == "finished":
                 finished[result.agent, result.task].append(result)
         self.planned = Counter((result.agent, result.task) for result in results)
-        self.summaries = {pair: _summarize(runs) for pair, runs in finished.items()}
+        self.summaries = {pair: Summary(runs) for pair, runs in finished.items()}
         self.scored = [agent for agent in self.agents if any((agent, task) in finished for task in self.tasks)]
-        if baseline is not None:
+        if (baseline := self.choices.baseline) is not None:
             require_known("baseline with a finished run", baseline, self.scored)
         self.baseline = baseline or (self.scored or self.agents)[0]
         self.scales = {
-            task: scale for task in self.tasks if (runs := self._runs_on(task)) and (scale := scale_of(runs, reference))
+            task: scale
+            for task in self.tasks
+            if (runs := self._runs_on(task)) and (scale := scale_of(runs, reference, self.choices.minimize))
         }
-        self.pools = [pool for kind in (HUMAN, RANGE) if (pool := self._pool(kind))]
+
+    @functools.cached_property
+    def pools(self) -> list[Pool]:
+        return [pool for kind in (HUMAN, RANGE) if (pool := self._pool(kind))]
+
+    @functools.cached_property
+    def differences(self) -> list[Differences]:
+        settings: dict[str, dict[str, list[dict]]] = {task: {} for task in self.tasks}
+        for task, agent in itertools.product(self.tasks, self.scored):
+            for run in self.runs_of(agent, task)[:1]:
+                settings[task].setdefault(run.agent_entry, []).append(run.in_effect)
+        return find_differences(settings)
+
+    def runs_of(self, agent: str, task: str) -> list[Result]:
+        """The finished ones."""
+        return self.summaries[agent, task].runs if (agent, task) in self.summaries else []
 
     def _runs_on(self, task: str) -> list[Result]:
-        return [
-            run for agent in self.scored if (agent, task) in self.summaries for run in self.summaries[agent, task].runs
-        ]
+        return [run for agent in self.scored for run in self.runs_of(agent, task)]
+
+    def curves(self, name: str, by_time: bool = False) -> dict[str, dict[str, Line]]:
+        """By task and agent, the mean and its band at the steps that every seed has measured."""
+        band, _ = statistics.BANDS[self.choices.band]
+        lines: dict[str, dict[str, Line]] = {}
+        for (agent, task), summary in self.summaries.items():
+            curves = [run.curves.get(name, {}) for run in summary.runs]
+            times = [run.curves.get(SECONDS, {}) for run in summary.runs] if by_time else []
+            if steps := sorted(set.intersection(*map(set, curves + times))):
+                x = np.mean([[seconds[step] for step in steps] for seconds in times], axis=0) if by_time else steps
+                values = np.array([[curve[step] for curve in curves] for step in steps])
+                lines.setdefault(task, {})[agent] = np.array(x), band(values)
+        return lines
 
     def wins(self, agent: str, other: str) -> tuple[int, int, int]:
         """The tasks on which `agent` has the higher, the same and the lower mean."""
@@ -96,6 +157,8 @@ class Analysis:
         thresholds = np.linspace(min(0, np.quantile(everything, 0.02)), highest, _PROFILE_POINTS)
         improvement = {}
         for first, second in itertools.combinations(agents, 2):
+            if len(agents) > MAX_PAIRED and self.baseline not in (first, second):
+                continue
             value, low, high = improvement[first, second] = statistics.probability_of_improvement(
                 strata[first], strata[second]
             )
@@ -137,7 +200,11 @@ class Analysis:
         strata = [
             self.scales[task](np.array([np.interp(grid, *run) for run in runs]).T) for task, runs in shares.items()
         ]
-        return grid, bootstrap(statistics.interquartile_mean, strata)
+        # Point by point, or many tasks would be resampled in thousands of tiny batches.
+        points = [
+            bootstrap(statistics.interquartile_mean, [task[point] for task in strata]) for point in range(n_points)
+        ]
+        return grid, Estimate(*np.array(points).T)
 
     def caveats(self) -> list[str]:
         notes = []
@@ -175,6 +242,12 @@ class Analysis:
             notes.append(f"The final scores were taken after different numbers of steps on {_some(unequal)}.")
         if unlike := [task for task, runs in by_task.items() if any(r.conditions != runs[0].conditions for r in runs)]:
             notes.append(f"The agents differ in environment arguments, wrappers or evaluation on {_some(unlike)}.")
+        unlike_settings = {name for each in self.differences for name in each.values}
+        if unlike_settings := {name for name in unlike_settings if not any(map(name.startswith, self.swept))}:
+            notes.append(
+                f"The agents differ in {_some(sorted(unlike_settings, key=_foremost))}. "
+                "The values are listed under Settings."
+            )
         if mixed := [name for name, versions in self.versions().items() if len(versions) > 1]:
             notes.append(f"The runs used different versions of {_some(mixed)}.")
         return notes
@@ -199,25 +272,9 @@ def _share_seeds(runs: list[Result]) -> bool:
     return any(second - first < runs[0].n_shared_seeds for first, second in itertools.pairwise(seeds))
 
 
-def _summarize(runs: list[Result]) -> Summary:
-    scores, biases = np.array([run.final_score for run in runs]), np.array([run.final_bias for run in runs])
-    return Summary(
-        runs,
-        scores,
-        mean_interval(scores),
-        bootstrap(statistics.interquartile_mean, [scores]),
-        mean_interval(biases) if np.isfinite(biases).all() else None,
-        _mean_curve([run.scores for run in runs]),
-        _mean_curve([run.biases for run in runs]),
-    )
-
-
-def _mean_curve(curves: list[Curve]) -> Line | None:
-    """At the steps that every seed has measured."""
-    steps = sorted(set.intersection(*map(set, curves)))
-    if not steps:
-        return None
-    return np.array(steps), mean_interval(np.array([[curve[step] for curve in curves] for step in steps]))
+def _foremost(setting: str) -> tuple[bool, str]:
+    """The settings that most often explain a difference come first."""
+    return setting not in ("n_steps", "learning_rate", "gamma", "batch_size", "n_timesteps", "n_envs"), setting
 
 
 def _some(names: list[str], limit: int = 8) -> str:

@@ -1,200 +1,261 @@
-"""The report's figures. An agent has the same colour in all of them."""
+"""Which figures a report has. An agent has the same colour in all that show the same agents."""
 
-import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from sb3_double.study.report.analysis import Analysis, Line, Pool
-from sb3_double.study.report.statistics import Estimate
+from sb3_double.study.plan.study_file import slug
+from sb3_double.study.plan.values import comparable, shown
+from sb3_double.study.report.analysis import Analysis, Pool
+from sb3_double.study.report.drawing import COLOURS, intervals, line_panels, sorted_bars, styles_for
+from sb3_double.study.report.results import BIAS, SCORE
+from sb3_double.study.report.statistics import BANDS, Estimate, Line
+from sb3_double.study.report.sweeps import MAX_LINES, sensitivity
 
-STYLE: dict[Any, Any] = {
-    "text.parse_math": False,  # a $ in a name is a dollar sign
-    "text.usetex": False,
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-    "font.size": 9,
-    "axes.titlesize": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": "0.92",
-}
-_COLOURS = matplotlib.color_sequences["tab10"]
-_DASHES = ("-", "--", ":", "-.")
-_ROW_INCHES = 0.19
+_MAX_PANELS = 60
 _LARGE_DIFFERENCE = 3
 _BIAS = "Overestimation (predicted − actual)"
 
+Panels = dict[str, dict[str, Line]]
+
 
 class Drawing(NamedTuple):
+    """:param is_detail: whether it shows a part of an earlier figure, and starts folded"""
+
     name: str
     title: str
     caption: str
     figure: Figure
+    is_detail: bool = False
 
 
 class Painter:
     def __init__(self, analysis: Analysis) -> None:
-        self._analysis = analysis
-        self._styles: dict[str, dict[str, Any]] = {
-            agent: {
-                "color": _COLOURS[index % len(_COLOURS)],
-                "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)],
-            }
-            for index, agent in enumerate(analysis.agents)
-        }
+        self._analysis, self._groups = analysis, _groups(analysis)
+        self._metric = "Score" if analysis.metric == SCORE else analysis.metric
+        self._band, meaning = BANDS[analysis.choices.band]
+        self._caption = f"The mean over finished seeds{meaning}."
+        self._entry_styles = styles_for(analysis.variants)
+        by_entry = {agent: self._entry_styles[entry] for entry, each in analysis.variants.items() for agent in each}
+        self._styles = by_entry if len(self._groups) > 1 else styles_for(analysis.agents)
 
     def per_task(self) -> Iterator[Drawing]:
-        analysis = self._analysis
-        scores: dict[str, dict[str, Line]] = {task: {} for task in analysis.tasks}
-        biases: dict[str, dict[str, Line]] = {}
-        finals = {}
-        for (agent, task), summary in analysis.summaries.items():
-            if summary.score_curve:
-                scores[task][agent] = summary.score_curve
-            if summary.bias_curve:
-                biases.setdefault(task, {})[agent] = summary.bias_curve
-            if summary.bias:
-                finals[agent, task] = summary.bias
-        band = "The mean over finished seeds, with its 95% t interval."
-        if analysis.summaries:
-            yield Drawing("learning_curves", "Learning curves", band, self._curves(scores, "Score"))
-        if biases:
-            caption = f"The predicted value minus the discounted return that followed, in greedy play. {band}"
-            yield Drawing("overestimation_curves", "Overestimation", caption, self._curves(biases, _BIAS, True))
-        if finals:
-            caption = f"In the units of each task's rewards, so tasks do not compare with each other. {band}"
-            yield Drawing("final_overestimation", "Final overestimation", caption, self._sorted_bars(finals, _BIAS))
+        analysis, metric, caption = self._analysis, self._metric, self._caption
+        panels: Panels = {task: {} for task in analysis.tasks} if analysis.summaries else {}
+        panels |= analysis.curves(analysis.metric)
+        yield from self._lines("learning_curves", "Learning curves", caption, panels, "Steps", metric, _count_steps)
+
+        note = f"{caption} Each point lies at the seeds' mean time. Evaluation is not counted."
+        panels, label = analysis.curves(analysis.metric, by_time=True), "Seconds of training"
+        yield from self._lines("wall_time", f"{metric} against wall time", note, panels, label, metric, _count_seconds)
+
+        note = f"The predicted value minus the discounted return that followed, in greedy play. {caption}"
+        panels = analysis.curves(BIAS)
+        yield from self._lines("overestimation_curves", "Overestimation", note, panels, "Steps", _BIAS, _mark_zero)
+
+        note = "In the units of each task's rewards, so tasks do not compare with each other. With 95% t intervals."
+        finals = {pair: summary.bias for pair, summary in analysis.summaries.items() if summary.bias}
+        yield from self._bars("final_overestimation", "Final overestimation", note, finals, _BIAS)
 
     def pooled(self, pool: Pool) -> Iterator[Drawing]:
-        prefix, score, baseline = (
-            pool.kind.partition("-")[0],
-            f"{pool.kind.capitalize()} score",
-            self._analysis.baseline,
-        )
-        band = "with 95% stratified bootstrap intervals"
-        figure = self._intervals(pool.aggregates, score)
+        prefix, baseline = pool.kind.partition("-")[0], self._analysis.baseline
+        score, band = f"{pool.kind.capitalize()} {self._analysis.metric}", "with 95% stratified bootstrap intervals"
+        figure = intervals(pool.aggregates, self._styles, score)
         yield Drawing(f"{prefix}_aggregates", "Final scores", f"Over all tasks and seeds, {band}.", figure)
 
-        figure = self._one_plot(pool.curves, "Share of training", f"{score}, interquartile mean")
-        figure.axes[0].xaxis.set_major_formatter(PercentFormatter(1))
-        yield Drawing(f"{prefix}_training", "Throughout training", f"The interquartile mean, {band}.", figure)
+        labels = "Share of training", f"{score}, interquartile mean"
+        caption = f"The interquartile mean, {band}."
+        yield from self._lines(f"{prefix}_training", "Throughout training", caption, {"": pool.curves}, *labels, _share)
 
-        figure = self._one_plot(pool.profiles, f"{score} τ", "Share of runs above τ")
-        yield Drawing(f"{prefix}_profiles", "Performance profiles", f"Higher is better; {band}.", figure)
+        labels, caption = (f"{score} τ", "Share of runs above τ"), f"Higher is better; {band}."
+        yield from self._lines(f"{prefix}_profiles", "Performance profiles", caption, {"": pool.profiles}, *labels)
 
         if not pool.differences:
             return
         chances = {agent: pool.improvement[agent, baseline] for agent in pool.differences}
-        figure = self._intervals({f"Against {baseline}": chances}, "Probability of improvement")
+        figure = intervals({f"Against {baseline}": chances}, self._styles, "Probability of improvement")
         figure.axes[0].axvline(0.5, color="0.4", linewidth=0.8)
         figure.axes[0].set_xlim(-0.02, 1.02)
         caption = f"That a run beats a run of {baseline} on a random task, {band}. A tie counts half."
         yield Drawing(f"{prefix}_improvement", "Probability of improvement", caption, figure)
 
         bars = {(agent, task): value for agent, row in pool.differences.items() for task, value in row.items()}
-        figure = self._sorted_bars(bars, f"{score} minus that of {baseline}")
         caption = f"The mean minus that of {baseline}, with Welch's 95% interval."
-        if max(abs(bar.value) for bar in bars.values()) > _LARGE_DIFFERENCE:  # a few games would flatten the rest
-            caption += " The axis is logarithmic beyond ±0.1."
-            for ax in figure.axes:
+        if is_wide := max(abs(bar.value) for bar in bars.values()) > _LARGE_DIFFERENCE:
+            caption += " The axis is logarithmic beyond ±0.1."  # a few games would flatten the rest
+        label = f"{score} minus the baseline's"
+        for drawing in self._bars(f"{prefix}_differences", "Differences per task", caption, bars, label):
+            for ax in drawing.figure.axes if is_wide else ():
                 ax.set_xscale("symlog", linthresh=0.1)
                 ax.xaxis.set_major_formatter("{x:g}")
-        yield Drawing(f"{prefix}_differences", "Differences per task", caption, figure)
+            yield drawing
 
-    def _curves(self, panels: dict[str, dict[str, Line]], label: str, marks_zero: bool = False) -> Figure:
-        figure, axes = _grid(list(panels), *((4.4, 3.0) if len(panels) <= 4 else (2.6, 1.9)))
-        for ax, lines in zip(axes, panels.values(), strict=True):
-            self._lines(ax, lines)
-            ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-            ax.xaxis.set_major_locator(MaxNLocator(4))
-            if marks_zero:
-                ax.axhline(0, color="0.4", linewidth=0.8)
-            if not lines:
-                ax.text(0.5, 0.5, "No finished run", ha="center", transform=ax.transAxes)
-                ax.set(xticks=[], yticks=[])
-        figure.supxlabel("Steps", fontsize=9)
-        figure.supylabel(label, fontsize=9)
-        self._legend(figure, {agent for lines in panels.values() for agent in lines})
-        return figure
+    def sensitivities(self) -> Iterator[Drawing]:
+        for setting in self._analysis.swept:
+            values, lines, levels, is_averaged = sensitivity(self._analysis, setting)
+            if not values:
+                continue
+            places, is_logarithmic = _places(values)
+            ends = np.array([min(places.values()), max(places.values())])
+            panels: Panels = {task: {} for task in lines}
+            for task, agents in lines.items():
+                for agent, points in agents.items():
+                    if known := [value for value in places if value in points]:
+                        estimates = np.array([self._band(points[value]) for value in known]).T
+                        panels[task][agent] = np.array([places[value] for value in known]), Estimate(*estimates)
+            styles = styles_for(dict.fromkeys(agent for task in lines for agent in (*lines[task], *levels[task])))
+            for task in lines:
+                for agent in lines[task]:
+                    styles[agent]["marker"] = "o"
+                for agent, scores in levels[task].items():
+                    panels[task][agent] = ends, self._band(np.array([scores, scores]))
+                    styles[agent]["linestyle"] = "--"
+            caption = self._caption + (" Each seed is averaged over the other swept settings." if is_averaged else "")
+            caption += " A dashed level is an agent without a sweep." if any(levels[task] for task in lines) else ""
+            for number, page in _pages(panels):
+                figure = line_panels(page, styles, styles, setting, f"Final {self._analysis.metric}")
+                for ax in figure.axes:
+                    _mark_values(ax, places, is_logarithmic)
+                yield Drawing(f"sensitivity_{slug(setting)}{number}", f"Against {setting}", caption, figure)
 
-    def _one_plot(self, lines: dict[str, Line], x_label: str, y_label: str) -> Figure:
-        figure, (ax,) = _grid([""], 6.5, 3.6)
-        self._lines(ax, lines)
-        ax.set(xlabel=x_label, ylabel=y_label)
-        self._legend(figure, set(lines))
-        return figure
+    def _lines(
+        self,
+        name: str,
+        title: str,
+        caption: str,
+        panels: Panels,
+        x: str,
+        y: str,
+        finish: Callable[[Axes], None] | None = None,
+    ) -> Iterator[Drawing]:
+        """More agents than colours get an overview without bands, and then a figure for each group of them."""
+        for number, page in _pages(panels):
+            drawings = []
+            if len(self._groups) > 1:
+                bare = {key: {agent: _bare(line) for agent, line in lines.items()} for key, lines in page.items()}
+                thin = {agent: style | {"linewidth": 0.8, "alpha": 0.7} for agent, style in self._styles.items()}
+                legend = self._entry_styles if len(self._entry_styles) <= len(COLOURS) else {}
+                note = "A line for each variant, without bands. The figures below show them in groups."
+                drawings.append(Drawing(f"{name}{number}", title, note, line_panels(bare, thin, legend, x, y)))
+            for index, (group, agents) in enumerate(self._groups.items(), 1):
+                part = {key: {a: lines[a] for a in agents if a in lines} for key, lines in page.items()}
+                styles = styles_for(agents)
+                legend = {agent: styles[agent] for agent in agents if any(agent in lines for lines in part.values())}
+                if legend:
+                    figure, is_detail = line_panels(part, styles, legend, x, y), len(self._groups) > 1
+                    words = (f"{name}{number}_group{index}", group) if is_detail else (f"{name}{number}", title)
+                    drawings.append(Drawing(*words, caption, figure, is_detail))
+            for drawing in drawings:
+                for ax, whole, lines in zip(drawing.figure.axes, drawings[0].figure.axes, page.values(), strict=True):
+                    if drawing.is_detail and lines:  # so that the groups compare by eye
+                        ax.update_datalim(whole.dataLim.get_points())
+                        ax.autoscale_view()
+                    if finish and lines:
+                        finish(ax)
+            yield from drawings
 
-    def _lines(self, ax: Axes, lines: dict[str, Line]) -> None:
-        ax.grid()
-        for agent, (x, (value, low, high)) in lines.items():
-            style = self._styles[agent]
-            ax.plot(x, value, linewidth=1.4, marker="o" if x[0] == x[-1] else "", **style)
-            ax.fill_between(x, low, high, color=style["color"], alpha=0.15, linewidth=0)
-
-    def _legend(self, figure: Figure, shown: set[str]) -> None:
-        agents = [agent for agent in self._styles if agent in shown]
-        labels = [_wrapped(agent) for agent in agents]
-        entry_inches = 0.65 + 0.075 * max(len(line) for label in labels for line in label.splitlines())
-        columns = max(1, int(figure.get_figwidth() / entry_inches))
-        figure.set_figheight(figure.get_figheight() + _ROW_INCHES * math.ceil(len(agents) / columns))
-        handles = [Line2D([], [], linewidth=2, **self._styles[agent]) for agent in agents]
-        figure.legend(handles, labels, loc="outside upper center", ncols=columns, frameon=False)
-
-    def _intervals(self, panels: dict[str, dict[str, Estimate]], label: str) -> Figure:
-        agents = list(next(iter(panels.values())))
-        figure = Figure((2.6 + 2.4 * len(panels), 0.9 + 0.3 * len(agents)), layout="constrained")
-        axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
-        for ax, (title, estimates) in zip(axes, panels.items(), strict=True):
-            for row, (agent, (value, low, high)) in enumerate(estimates.items()):
-                ax.barh(row, high - low, 0.6, left=low, color=self._styles[agent]["color"], alpha=0.75)
-                ax.vlines(value, row - 0.3, row + 0.3, color="black", linewidth=1.4)
-            ax.use_sticky_edges = False
-            ax.set_title(_wrapped(title))
-            ax.grid(axis="x")
-        axes[0].set_yticks(range(len(agents)), map(_wrapped, agents))
-        axes[0].invert_yaxis()
-        figure.supxlabel(label, fontsize=9)
-        return figure
-
-    def _sorted_bars(self, values: dict[tuple[str, str], Estimate], label: str) -> Figure:
+    def _bars(
+        self, name: str, title: str, caption: str, values: dict[tuple[str, str], Estimate], label: str
+    ) -> Iterator[Drawing]:
         """A panel for each agent with a bar for each task, or the other way round if agents are the more."""
         by_agent = len({agent for agent, _ in values}) < len({task for _, task in values})
-        panels: dict[str, list[tuple[str, str, Estimate]]] = {}
-        for (agent, task), estimate in sorted(values.items(), key=lambda item: item[1].value):
-            panels.setdefault(agent if by_agent else task, []).append((task if by_agent else agent, agent, estimate))
-        titles = [name for name in (self._analysis.agents if by_agent else self._analysis.tasks) if name in panels]
-        rows = max(map(len, panels.values()))
-        figure, axes = _grid(titles, 4.4, 0.9 + (_ROW_INCHES if rows < 20 else 0.135) * rows, max_columns=3)
-        for ax, title in zip(axes, titles, strict=True):
-            names, agents, estimates = zip(*panels[title], strict=True)
-            value, low, high = zip(*estimates, strict=True)
-            ax.barh(range(len(names)), value, color=[self._styles[agent]["color"] for agent in agents])
-            ax.hlines(range(len(names)), low, high, color="black", linewidth=0.8)
-            ax.axvline(0, color="0.4", linewidth=0.8)
-            ax.set_yticks(range(len(names)), map(_wrapped, names), fontsize=9 if rows < 20 else 7.5)
-            ax.set_ylim(-0.7, len(names) - 0.3)
-            ax.grid(axis="x")
-            if by_agent:  # so that agents compare by eye
-                ax.sharex(axes[0])
-        axes[0].autoscale(axis="x")
-        figure.supxlabel(label, fontsize=9)
-        return figure
+        tasks = dict.fromkeys(self._analysis.tasks)
+        for number, shown_tasks in _pages(tasks):
+            panels: dict[str, list[tuple[str, Any, Estimate]]] = {}
+            for task in shown_tasks:
+                for agent in self._analysis.agents:
+                    if (agent, task) in values:
+                        bar = task if by_agent else agent, self._styles[agent]["color"], values[agent, task]
+                        panels.setdefault(agent if by_agent else task, []).append(bar)
+            if panels:
+                yield Drawing(f"{name}{number}", title, caption, sorted_bars(panels, label, shares_x=by_agent))
 
 
-def _grid(titles: list[str], width: float, height: float, max_columns: int = 5) -> tuple[Figure, list[Axes]]:
-    columns = min(len(titles), max_columns, max(2, math.ceil(math.sqrt(len(titles)))))
-    rows = math.ceil(len(titles) / columns)
-    figure = Figure((max(width * columns, 5.5), height * rows + 0.3), layout="constrained")
-    grid = figure.add_gridspec(rows, columns)
-    return figure, [figure.add_subplot(grid[index], title=_wrapped(title)) for index, title in enumerate(titles)]
+def _groups(analysis: Analysis) -> dict[str, list[str]]:
+    """Agents that share a figure, under its title: the variants of an entry, split by their first swept settings."""
+    if len(analysis.agents) <= len(COLOURS):
+        return {"": analysis.agents}
+    swept = {run.agent: run.swept for run in analysis.results}
+
+    def split(title: str, agents: list[str], settings: list[str]) -> dict[str, list[str]]:
+        if len(agents) <= MAX_LINES:
+            return {title: agents}
+        if len(settings) < 2:
+            starts = range(0, len(agents), MAX_LINES)
+            return {f"{title}, part {part}": agents[i : i + MAX_LINES] for part, i in enumerate(starts, 1)}
+        parts: dict[str, list[str]] = {}
+        for agent in agents:
+            parts.setdefault(f"{title}, {settings[0]}={shown(swept[agent].get(settings[0]))}", []).append(agent)
+        return {key: group for name, part in parts.items() for key, group in split(name, part, settings[1:]).items()}
+
+    groups = {}
+    for entry, agents in analysis.variants.items():
+        counts = {name: len({shown(swept[agent].get(name)) for agent in agents}) for name in analysis.swept}
+        if len(agents) > 1:
+            groups |= split(
+                entry, agents, sorted((name for name in counts if counts[name] > 1), key=counts.__getitem__)
+            )
+    single = [agents[0] for agents in analysis.variants.values() if len(agents) == 1]
+    if groups and len(single) <= len(COLOURS) - MAX_LINES:  # baselines, which belong in every figure
+        return {title: agents + single for title, agents in groups.items()}
+    return groups | split("Agents without a sweep", single, [])
 
 
-def _wrapped(name: str) -> str:
-    return textwrap.fill(name, 36, max_lines=2, placeholder="…")
+def _pages(panels: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """What a page adds to the figure's name, and its panels."""
+    items = list(panels.items())
+    for page, first in enumerate(range(0, len(items), _MAX_PANELS), 1):
+        yield f"_{page}" if first else "", dict(items[first : first + _MAX_PANELS])
+
+
+def _bare(line: Line) -> Line:
+    x, (value, _, _) = line
+    return x, Estimate(value, value * np.nan, value * np.nan)
+
+
+def _places(values: list[Any]) -> tuple[dict[str, float], bool]:
+    """Where each value lies on the axis, from left to right, and whether the axis is logarithmic."""
+    texts = [shown(value) for value in values]
+    is_schedule = all(text.startswith("lin_") for text in texts)
+    numbers = [comparable(text.removeprefix("lin_") if is_schedule else text) for text in texts]
+    if not all(type(number) in (int, float) for number in numbers):
+        return {text: index for index, text in enumerate(texts)}, False
+    places = dict(sorted(zip(texts, numbers, strict=True), key=lambda pair: pair[1]))
+    is_logarithmic = min(numbers) > 0 and max(numbers) >= 9.9 * min(numbers)
+    gaps = np.diff(np.log(sorted(numbers)) if is_logarithmic else sorted(numbers))
+    if len(gaps) and gaps.min() < gaps.sum() / 12:  # as in 0, 0.001, 0.1, whose marks would overlap
+        return {text: index for index, text in enumerate(places)}, False
+    return places, is_logarithmic
+
+
+def _mark_values(ax: Axes, places: dict[str, float], is_logarithmic: bool) -> None:
+    ax.set_xscale("log" if is_logarithmic else "linear")
+    ax.minorticks_off()
+    letters = int(16 * ax.get_position().width * ax.figure.get_figwidth())  # type: ignore[union-attr]
+    step = -(-len(places) * min(max(map(len, places)) + 1, 8) // letters)  # every value, if there is room
+    marked = list(places)[::step]
+    labels = [textwrap.fill(text, letters // len(marked), max_lines=2, placeholder="…") for text in marked]
+    ax.set_xticks([places[text] for text in marked], labels, fontsize=8)
+
+
+def _count_steps(ax: Axes) -> None:
+    ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    ax.xaxis.set_major_locator(MaxNLocator(4))
+
+
+def _count_seconds(ax: Axes) -> None:
+    ax.xaxis.set_major_locator(MaxNLocator(4))
+
+
+def _mark_zero(ax: Axes) -> None:
+    _count_steps(ax)
+    ax.axhline(0, color="0.4", linewidth=0.8)
+
+
+def _share(ax: Axes) -> None:
+    ax.xaxis.set_major_formatter(PercentFormatter(1))

@@ -8,34 +8,49 @@ from typing import Any
 
 import jinja2
 import matplotlib
+import pandas as pd
 
 from sb3_double.saving.atomic import replacing
 from sb3_double.study.errors import StudyError
 from sb3_double.study.plan.runs import read_json, write_json
 from sb3_double.study.report import tables
-from sb3_double.study.report.analysis import Analysis
-from sb3_double.study.report.figures import STYLE, Drawing, Painter
-from sb3_double.study.report.results import read_results
-from sb3_double.study.report.scales import ATARI_SCORES, HUMAN, read_reference
+from sb3_double.study.report.analysis import MAX_PAIRED, analyse
+from sb3_double.study.report.drawing import STYLE
+from sb3_double.study.report.figures import Drawing, Painter
+from sb3_double.study.report.frames import as_csv, curve_table, run_table
+from sb3_double.study.report.scales import HUMAN
+from sb3_double.study.report.selection import Choices
 from sb3_double.study.report.statistics import N_RESAMPLES
+from sb3_double.study.report.sweeps import best_settings
 
 _DPI = 150
 _LISTING = ".written.json"
 
 
-def write_report(folders: list[Path], out: Path, baseline: str | None, reference: Path | None) -> Path:
-    analysis = Analysis(read_results(folders), read_reference(reference or ATARI_SCORES), baseline)
-    if reference and all(scale.kind != HUMAN for scale in analysis.scales.values()):
-        raise StudyError(f"{reference} names none of the tasks that have a finished run.")
-    runs = list(tables.run_rows(analysis))
+def write_report(folders: list[Path], out: Path, choices: Choices) -> Path:
+    analysis = analyse(folders, choices)
+    best = list(best_settings(analysis))
+    settings = [
+        (task, agent, name, value)
+        for differences in analysis.differences
+        for task in differences.tasks
+        for name, row in differences.values.items()
+        for agent, value in row.items()
+    ]
     files = {
-        "runs.csv": tables.as_csv(runs),
-        "summary.csv": tables.as_csv(list(tables.summary_rows(analysis))),
-        "table.tex": tables.as_latex(analysis).encode(),
+        "runs.csv": as_csv(run_table(analysis)),
+        "curves.csv": as_csv(curve_table(analysis)),
+        "summary.csv": as_csv(pd.DataFrame(tables.summary_rows(analysis, best))),
+        "settings.csv": as_csv(pd.DataFrame(settings, columns=["task", "agent", "setting", "value"], dtype=object)),
+        "table.tex": tables.scores_as_latex(analysis),
     }
+    if best:
+        comment = "Each agent's best setting on the first half of the seeds, and its mean on the others (95% interval)."
+        files["best.tex"] = tables.as_latex(tables.best_table(best), comment, n_names=3)
     painter, caveats = Painter(analysis), analysis.caveats()
     with matplotlib.rc_context(STYLE):
         pooled = [(pool, _rendered(painter.pooled(pool), files)) for pool in analysis.pools]
+        sensitivities = _rendered(painter.sensitivities(), files)
         per_task = _rendered(painter.per_task(), files)
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
@@ -46,9 +61,12 @@ def write_report(folders: list[Path], out: Path, baseline: str | None, reference
         caveats=caveats,
         pooled=pooled,
         per_task=per_task,
-        runs=runs,
+        sensitivities=sensitivities,
+        best=best,
+        metrics=sorted({name for run in analysis.results for name in run.curves}),
+        max_paired=MAX_PAIRED,
         tables=tables,
-        reference=reference and reference.name,
+        reference=choices.reference and choices.reference.name,
         human=HUMAN,
         n_resamples=N_RESAMPLES,
     )
@@ -61,14 +79,16 @@ def write_report(folders: list[Path], out: Path, baseline: str | None, reference
 def _rendered(drawings: Iterable[Drawing], files: dict[str, bytes]) -> list[dict[str, Any]]:
     """Add each figure to `files`, and return what the page shows of it."""
     shown = []
-    for name, title, caption, figure in drawings:
+    for name, title, caption, figure, is_detail in drawings:
         options: dict[str, Any] = {"png": {"dpi": _DPI}, "pdf": {"metadata": {"CreationDate": None}}}
         for kind, keywords in options.items():
             figure.savefig(content := io.BytesIO(), format=kind, **keywords)
             files[f"figures/{name}.{kind}"] = content.getvalue()
             figure.set_layout_engine("none")  # the layout is half of the time, and holds for both
         image = base64.b64encode(files[f"figures/{name}.png"]).decode()
-        shown.append({"title": title, "caption": caption, "image": image, "width": round(figure.get_figwidth() * 100)})
+        width = round(figure.get_figwidth() * 100)
+        shown.append({"title": title, "caption": caption, "image": image, "width": width, "is_detail": is_detail})
+        figure.clear()  # its parts refer to each other, and would wait for the garbage collector
     return shown
 
 

@@ -1,5 +1,6 @@
 """Reads study folders and plain Zoo log folders into one list of results. Nothing in them is executed."""
 
+import functools
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,10 +15,14 @@ from sb3_double.presets import AGENTS
 from sb3_double.study.errors import StudyError, one_line
 from sb3_double.study.plan.folder import MANIFEST, read_cells
 from sb3_double.study.plan.runs import RECORD, Run
+from sb3_double.study.plan.values import suffixes
+from sb3_double.study.report.differences import in_effect
 from sb3_double.study.report.variants import name_variants
 
 _TASK_SETTINGS = ("env_kwargs", "env_wrapper", "vec_env_wrapper")
 _ZOO_CHOICES = ("conf_file", "n_timesteps", "env_kwargs", "eval_env_kwargs")
+
+SCORE, BIAS, SECONDS = "score", "overestimation", "seconds"
 
 Curve = dict[int, float]
 
@@ -26,6 +31,9 @@ Curve = dict[int, float]
 class Result:
     """One run. Only those in the state "finished" enter the statistics.
 
+    :param curves: each number that was recorded at the evaluation points, by its name
+    :param metric: the curve that the report takes for the score
+    :param in_effect: the settings with the defaults filled in
     :param settings: equal for runs that may be pooled
     :param choices: what the user asked for, which tells the same variant of an agent on another task
     :param n_shared_seeds: how many environments were seeded by counting up from the run's seed
@@ -41,8 +49,10 @@ class Result:
     remark: str = ""
     timesteps: int = 0
     seconds: float = np.nan
-    scores: Curve = field(default_factory=dict)
-    biases: Curve = field(default_factory=dict)
+    curves: dict[str, Curve] = field(default_factory=dict)
+    metric: str = SCORE
+    swept: dict[str, Any] = field(default_factory=dict)
+    in_effect: dict[str, Any] = field(default_factory=dict)
     settings: Any = None
     choices: dict[str, Any] = field(default_factory=dict)
     has_new_defaults: bool = False
@@ -51,13 +61,26 @@ class Result:
     protocol: str = ""
     versions: list[dict[str, str]] = field(default_factory=list)
 
-    @property
-    def final_score(self) -> float:
-        return self.scores[max(self.scores)] if self.state == "finished" else np.nan
+    @functools.cached_property
+    def agent_entry(self) -> str:
+        """The name without the swept values."""
+        return self.agent.replace(suffixes(self.swept)[0], "", 1)
+
+    @functools.cached_property
+    def task_entry(self) -> str:
+        return self.task.removesuffix(suffixes(self.swept)[1])
 
     @property
-    def final_bias(self) -> float:
-        return self.biases[max(self.biases)] if self.state == "finished" and self.biases else np.nan
+    def scores(self) -> Curve:
+        return self.curves.get(self.metric, {})
+
+    @property
+    def final_score(self) -> float:
+        return self.final(self.metric)
+
+    def final(self, name: str) -> float:
+        curve = self.curves.get(name)
+        return curve[max(curve)] if self.state == "finished" and curve else np.nan
 
 
 def read_results(folders: list[Path]) -> list[Result]:
@@ -81,6 +104,7 @@ def read_results(folders: list[Path]) -> list[Result]:
 def _from_study(run: Run, root: Path) -> Result:
     cell = run.cell
     result = Result(cell.agent, cell.task, cell.env, str(run.seed), run.folder, settings=cell.identity)
+    result.swept = cell.swept
     result.choices = (
         {"study": str(root)} if cell.given is None else {name: cell.settings.get(name) for name in cell.given}
     )
@@ -93,8 +117,16 @@ def _from_study(run: Run, root: Path) -> Result:
     result.state, result.timesteps, result.seconds = record.state, record.timesteps, record.seconds
     resumed = f"Resumed at step {', '.join(map(str, record.resumed_at))}." if record.resumed_at else ""
     result.remark, result.versions = record.error or resumed, record.versions
-    result.scores = {item["timesteps"]: float(np.mean(item["scores"])) for item in record.evaluations}
-    result.biases = {item["timesteps"]: item["bias"] for item in record.evaluations if "bias" in item}
+    points = [
+        {"timesteps": item["timesteps"], SCORE: float(np.mean(item["scores"])), BIAS: item.get("bias")}
+        | item.get("info", {})
+        for item in record.evaluations
+    ]
+    for point in (*points, *record.training):
+        for name, value in point.items():
+            if name != "timesteps" and value is not None:
+                result.curves.setdefault(name, {})[point["timesteps"]] = value
+    result.in_effect = in_effect(cell.algo, record.arguments, cell.settings, {"evaluation": cell.evaluation})
     result.conditions = {name: cell.settings.get(name) for name in _TASK_SETTINGS} | {"evaluation": cell.evaluation}
     if record.state == "finished":
         last = record.evaluations[-1]
@@ -123,13 +155,18 @@ def _from_zoo(args_file: Path) -> Result:
         result.choices = _mapping(args.get("hyperparams")) | {f"--{name}": args.get(name) for name in _ZOO_CHOICES}
         result.choices["--continued"] = bool(result.settings["history"])
         _note_edition(result, args["algo"], int(args.get("edition", 1)), config)
+        result.in_effect = in_effect(args["algo"], _mapping(args.get("arguments")), config, {"n_timesteps": budget})
         budget = int(args.get("total_timesteps", budget))
         result.conditions = {name: config.get(name) for name in _TASK_SETTINGS}
         if (folder / "evaluations.npz").exists():
             with np.load(folder / "evaluations.npz") as saved:
-                result.scores = dict(zip(saved["timesteps"].tolist(), saved["results"].mean(1).tolist(), strict=True))
+                steps = saved["timesteps"].tolist()
+                for name, key in (SCORE, "results"), ("info/is_success", "successes"):
+                    if key in saved:
+                        result.curves[name] = dict(zip(steps, saved[key].mean(1).tolist(), strict=name == SCORE))
         if (folder / OVERESTIMATION_FILE).exists():
-            result.biases = pd.read_csv(folder / OVERESTIMATION_FILE, index_col="timesteps")["bias"].dropna().to_dict()
+            biases = pd.read_csv(folder / OVERESTIMATION_FILE, index_col="timesteps")["bias"]
+            result.curves[BIAS] = biases.dropna().to_dict()
     except (OSError, ValueError, LookupError, TypeError, EOFError, yaml.YAMLError, zipfile.BadZipFile) as error:
         result.remark = one_line(error)
         return result
@@ -140,7 +177,7 @@ def _from_zoo(args_file: Path) -> Result:
         result.state = "unfinished"
     elif not result.scores or not np.isfinite(list(result.scores.values())).all():
         result.state, result.remark = "unevaluated", "It has no evaluation. Train with a lower --eval-freq."
-        result.scores = {}
+        result.curves = {}
     else:
         result.state = "finished"
         result.protocol = f"the Zoo's last evaluation during training, over {args.get('eval_episodes')} episodes"

@@ -11,10 +11,10 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import ale_py
 import gymnasium as gym
-import numpy as np
 
 from sb3_double.study.errors import StudyError
 from sb3_double.study.report.results import Result
@@ -33,7 +33,7 @@ class Scale:
     zero: float
     one: float
 
-    def __call__(self, scores: np.ndarray) -> np.ndarray:
+    def __call__(self, scores: Any) -> Any:
         return (scores - self.zero) / (self.one - self.zero)
 
 
@@ -94,7 +94,7 @@ def _number(text: str, marks: set[str], place: str) -> float:
     return readings[next(iter(marks))]
 
 
-def scale_of(results: list[Result], reference: dict[str, Scale]) -> Scale | None:
+def scale_of(results: list[Result], reference: dict[str, Scale], minimize: bool) -> Scale | None:
     """For the finished runs of one task. None if it has no reference, and all of its scores are the same."""
     env = results[0].env
     spec = gym.registry.get(env)
@@ -103,7 +103,8 @@ def scale_of(results: list[Result], reference: dict[str, Scale]) -> Scale | None
     if scale := reference.get(_key(env)) or reference.get(_key(game)):
         return scale
     seen = [score for result in results for score in result.scores.values()]
-    return Scale(RANGE, min(seen), max(seen)) if min(seen) < max(seen) else None
+    worst, best = sorted([min(seen), max(seen)], reverse=minimize)
+    return Scale(RANGE, worst, best) if worst != best else None
 
 
 def _key(name: str) -> str:

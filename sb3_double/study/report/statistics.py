@@ -3,6 +3,7 @@
 A stratum holds one task's scores, with the seeds on its last axis. Any axes before that are carried along.
 """
 
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -23,6 +24,9 @@ class Estimate(NamedTuple):
     value: Any
     low: Any
     high: Any
+
+
+Line = tuple[np.ndarray, Estimate]
 
 
 def interquartile_mean(strata: Strata) -> np.ndarray:
@@ -60,7 +64,21 @@ def bootstrap(statistic: Callable[[Strata], np.ndarray], strata: Strata) -> Esti
 
 def performance_profile(strata: Strata, thresholds: np.ndarray) -> Estimate:
     """The share of runs above each threshold, with every task weighing the same."""
-    return bootstrap(mean, [(scores > thresholds[:, None]).astype(float) for scores in strata])
+    return bootstrap_mean([(scores > thresholds[:, None]).astype(float) for scores in strata])
+
+
+def bootstrap_mean(strata: Strata) -> Estimate:
+    """The same as `bootstrap(mean, strata)` but for chance, and much quicker: a resample only weighs the seeds anew."""
+    value = mean(strata)
+    if min(scores.shape[-1] for scores in strata) < MIN_SEEDS:
+        return Estimate(value, value * np.nan, value * np.nan)
+    draws = sum(scores @ _seed_weights(scores.shape[-1], task) for task, scores in enumerate(strata))
+    return Estimate(value, *np.quantile(draws / len(strata), [0.025, 0.975], axis=-1))
+
+
+@functools.lru_cache(maxsize=8)
+def _seed_weights(n_seeds: int, task: int) -> np.ndarray:
+    return np.random.default_rng(task).multinomial(n_seeds, [1 / n_seeds] * n_seeds, N_RESAMPLES).T / n_seeds
 
 
 def probability_of_improvement(first: Strata, second: Strata) -> Estimate:
@@ -79,6 +97,25 @@ def mean_interval(scores: np.ndarray) -> Estimate:
     value, n = scores.mean(axis=-1), scores.shape[-1]
     margin = stats.t.ppf(0.975, n - 1) * scores.std(axis=-1, ddof=1) / np.sqrt(n) if n >= MIN_SEEDS else np.nan
     return Estimate(value, value - margin, value + margin)
+
+
+def _around_the_mean(margin: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Estimate]:
+    def band(scores: np.ndarray) -> Estimate:
+        value, half = scores.mean(axis=-1), margin(scores) if scores.shape[-1] > 1 else np.nan
+        return Estimate(value, value - half, value + half)
+
+    return band
+
+
+BANDS: dict[str, tuple[Callable[[np.ndarray], Estimate], str]] = {
+    "bootstrap": (lambda scores: bootstrap_mean([scores]), ", with its 95% bootstrap interval"),
+    "t": (mean_interval, ", with its 95% t interval"),
+    "sem": (_around_the_mean(lambda scores: stats.sem(scores, axis=-1)), ", ± one standard error"),
+    "std": (_around_the_mean(lambda scores: scores.std(axis=-1, ddof=1)), ", ± one standard deviation"),
+    "range": (lambda s: Estimate(s.mean(axis=-1), s.min(axis=-1), s.max(axis=-1)), ", from the lowest to the highest"),
+    "none": (_around_the_mean(lambda scores: np.nan), ""),
+}
+"""What a figure may draw around a mean over seeds, and the words for its caption."""
 
 
 def difference_interval(first: np.ndarray, second: np.ndarray) -> Estimate:

@@ -1,19 +1,24 @@
-"""The report's tables, in which a name is never read as a formula or a command."""
+"""The report's tables of estimates, in which a name is never read as a command."""
 
-import csv
-import io
 import math
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from pylatexenc.latexencode import unicode_to_latex
 
+from sb3_double.study.plan.values import changes_the_task
 from sb3_double.study.report.analysis import Analysis
+from sb3_double.study.report.differences import Differences
+from sb3_double.study.report.frames import Row, naming_columns
 from sb3_double.study.report.statistics import Estimate
+from sb3_double.study.report.sweeps import Best
 
-Row = dict[str, Any]
+Table = list[list[str]]
+"""The first row is the header."""
+
 _NONE = Estimate(math.nan, math.nan, math.nan)
+_MAX_COLUMNS = 6
 
 
 def with_interval(estimate: Estimate, decimals: int | None = None) -> str:
@@ -25,32 +30,16 @@ def with_interval(estimate: Estimate, decimals: int | None = None) -> str:
     return f"{value} (too few seeds)" if math.isnan(estimate.low) else f"{value} [{low}, {high}]"
 
 
-def run_rows(analysis: Analysis) -> Iterator[Row]:
-    for run in analysis.results:
-        scale = analysis.scales.get(run.task)
-        yield {
-            "agent": run.agent,
-            "task": run.task,
-            "seed": run.seed,
-            "state": run.state,
-            "timesteps": run.timesteps,
-            "score": run.final_score,
-            "normalised_score": float(scale(np.array(run.final_score))) if scale else math.nan,
-            "overestimation": run.final_bias,
-            "seconds": run.seconds,
-            "folder": run.folder.as_posix(),
-            "remark": run.remark,
-        }
-
-
-def summary_rows(analysis: Analysis) -> Iterator[Row]:
+def summary_rows(analysis: Analysis, best: list[Best] | None = None) -> Iterator[Row]:
     """One estimate to a row."""
+    examples = {(run.agent, run.task): run for run in analysis.results}
 
     def row(agent: str, task: str, statistic: str, estimate: Estimate, tasks: list[str], against: str = "") -> Row:
-        finished = sum(len(analysis.summaries[agent, t].runs) for t in tasks if (agent, t) in analysis.summaries)
-        return {
-            "agent": agent,
-            "task": task,
+        finished, run = sum(len(analysis.runs_of(agent, name)) for name in tasks), examples[agent, tasks[0]]
+        if task != tasks[0]:  # a pool has only the agent's swept values
+            swept = {name: value for name, value in run.swept.items() if not changes_the_task(name)}
+            run = replace(run, task=task, swept=swept, in_effect={})
+        return naming_columns(run, analysis.swept) | {
             "statistic": statistic,
             "against": against,
             **{name: float(number) for name, number in estimate._asdict().items()},
@@ -71,17 +60,11 @@ def summary_rows(analysis: Analysis) -> Iterator[Row]:
                 yield row(agent, f"all {pool.kind}", name.lower(), estimate, pool.tasks)
         for (agent, other), estimate in pool.improvement.items():
             yield row(agent, f"all {pool.kind}", "probability of improvement", estimate, pool.tasks, other)
-
-
-def as_csv(rows: list[Row]) -> bytes:
-    def cell(value: Any) -> Any:
-        if isinstance(value, str):
-            return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
-        return "" if math.isnan(value) else value
-
-    text = io.StringIO()
-    csv.writer(text).writerows([list(rows[0]), *([cell(value) for value in row.values()] for row in rows)])
-    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel garbles what is not ASCII
+    pools = {f"all {pool.kind}": pool.tasks for pool in analysis.pools}
+    for each in best or ():
+        tasks = pools.get(each.task, [each.task])
+        counts = dict.fromkeys(("finished", "runs"), len(each.scored_on) * len(tasks))
+        yield row(each.variant, each.task, "best setting, on held-out seeds", each.estimate, tasks) | counts
 
 
 def per_task(analysis: Analysis, statistic: str) -> list[list[str]]:
@@ -100,27 +83,55 @@ def per_task(analysis: Analysis, statistic: str) -> list[list[str]]:
     return [[task, *(cell(agent, task) for agent in analysis.agents)] for task in analysis.tasks]
 
 
-def as_latex(analysis: Analysis) -> str:
-    def line(cells: list[str]) -> str:
+def upright(corner: str, columns: list[str], rows: Table) -> Table:
+    """With the agents as columns, unless they are too many for a page and more than the rows."""
+    if len(columns) <= max(_MAX_COLUMNS, len(rows)):
+        return [[corner, *columns], *rows]
+    return [list(column) for column in zip(["Agent", *columns], *rows, strict=True)]
+
+
+def settings_table(differences: Differences) -> Table:
+    agents = list(next(iter(differences.values.values())))
+    return upright("Setting", agents, [[name, *row.values()] for name, row in differences.values.items()])
+
+
+def best_table(best: list[Best]) -> Table:
+    rows = [[each.task, each.agent, each.setting, with_interval(each.estimate)] for each in best]
+    return [["Task", "Agent", "Best setting", "On held-out seeds"], *rows]
+
+
+def scores_as_latex(analysis: Analysis) -> bytes:
+    rows = per_task(analysis, "mean")
+    for pool in analysis.pools:
+        for name, estimates in pool.aggregates.items():
+            cells = (with_interval(estimates[agent], 2) if agent in estimates else "" for agent in analysis.agents)
+            rows.append([f"{name}, {pool.kind}", *cells])
+    comment = "Mean final score with its 95% t interval; aggregates with 95% stratified bootstrap intervals."
+    # The names of a sweep's variants are too long for a header.
+    if len(analysis.variants) == len(analysis.agents) <= max(_MAX_COLUMNS, len(rows)):
+        return as_latex([["Task", *analysis.agents], *rows], comment, rule_after=len(analysis.tasks))
+    rows = [row for row in rows if not row[0].startswith(("Median, ", "Mean, ")) or row[0] in analysis.tasks]
+    header = ["Agent", *(row[0].replace("Interquartile mean", "IQM") for row in rows)]
+    return as_latex([header, *zip(analysis.agents, *(row[1:] for row in rows), strict=True)], comment)
+
+
+def as_latex(table: Sequence[Sequence[str]], comment: str, n_names: int = 1, rule_after: int = 0) -> bytes:
+    """:param n_names: how many columns hold names. The others hold numbers."""
+
+    def line(cells: Sequence[str]) -> str:
         # The braces keep a leading [ or * from being read as an option of the \\ before it.
         texts = (unicode_to_latex(cell, unknown_char_policy="keep", unknown_char_warning=False) for cell in cells)
         return " & ".join(f"{{{text}}}" for text in texts) + r" \\"
 
-    def numbers(row: list[str]) -> str:
-        return line([row[0], *(cell.replace("-", "\N{MINUS SIGN}") for cell in row[1:])])
-
+    header, *rows = table
+    body = [line([*row[:n_names], *(cell.replace("-", "\N{MINUS SIGN}") for cell in row[n_names:])]) for row in rows]
+    if 0 < rule_after < len(body):
+        body.insert(rule_after, r"\midrule")
     lines = [
-        r"% Mean final score with its 95% t interval; aggregates with 95% stratified bootstrap intervals.",
+        f"% {comment}",
         r"% Needs \usepackage{booktabs} and \usepackage[T1]{fontenc}.",
-        rf"\begin{{tabular}}{{l{'r' * len(analysis.agents)}}}",
-        r"\toprule",
-        line(["Task", *analysis.agents]),
-        r"\midrule",
-        *map(numbers, per_task(analysis, "mean")),
+        rf"\begin{{tabular}}{{{'l' * n_names}{'r' * (len(header) - n_names)}}}",
+        *(r"\toprule", line(header), r"\midrule", *body, r"\bottomrule"),
+        r"\end{tabular}",
     ]
-    for pool in analysis.pools:
-        lines.append(r"\midrule")
-        for name, estimates in pool.aggregates.items():
-            cells = (with_interval(estimates[agent], 2) if agent in estimates else "" for agent in analysis.agents)
-            lines.append(numbers([f"{name}, {pool.kind}", *cells]))
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    return "".join(f"{text}\n" for text in lines).encode()

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from sb3_double.study.plan.folder import comparable
+from sb3_double.study.plan.values import comparable
 
 
 def name_variants(results: list[Any]) -> None:
@@ -29,10 +29,13 @@ def _number_variants(runs: list[Any]) -> None:
     def chosen(run: Any) -> list[Any]:
         return [run.choices.get(name) for name in varied]
 
+    same_command = {
+        id(run): group for group in _grouped(speakers, lambda run: [run.task, chosen(run)]) for run in group
+    }
     variants: list[str] = []
     for pool, speaker in zip(pools, speakers, strict=True):
         # The same command gives other settings once its file has been edited.
-        rivals = [run.settings for run in speakers if run.task == speaker.task and chosen(run) == chosen(speaker)]
+        rivals = [run.settings for run in same_command[id(speaker)]]
         own = {name: speaker.settings[name] for name in _differing(rivals) & speaker.settings.keys()}
         variant = _text([chosen(speaker), own])
         if variant not in variants:

@@ -15,10 +15,12 @@ from sb3_double.zoo.manager import Manager
 
 
 class RunBuilder(Manager):
-    def __init__(self, run: Run, device: str, packages: list[str], logs_episodes: bool = True) -> None:
+    def __init__(
+        self, run: Run, device: str, packages: list[str], folders: Sequence[str] = (), logs_episodes: bool = True
+    ) -> None:
         cell = run.cell
         args = Namespace(algo=cell.algo, env=cell.env, seed=run.seed, n_timesteps=cell.n_timesteps)
-        args.gym_packages, args.edition = packages, cell.edition
+        args.gym_packages, args.module_folders, args.edition = packages, list(folders), cell.edition
         options = {"eval_freq": -1, "verbose": 0, "eval_env_kwargs": cell.evaluation["env_kwargs"]}
         super().__init__(args, cell.algo, cell.env, "", seed=run.seed, device=device, **options)
         self.run, self._logs_episodes = run, logs_episodes

@@ -17,9 +17,13 @@ from sb3_double.learning.exploration import epsilon_greedy
 from sb3_double.overestimation import measure_overestimation
 from sb3_double.overestimation.environment import evaluation_env, global_generators_kept
 from sb3_double.study.run.builder import RunBuilder
+from sb3_double.study.run.training_log import as_number
+from sb3_double.zoo.nesting import flattened
 from sb3_double.zoo.seeds import FIRST_EVALUATION_SEED, spread
 
 _ENVS_AT_ONCE = 10
+_MAX_INFO_NUMBERS = 100
+_ADDED_BY_SB3 = ("episode", "terminal_observation", "TimeLimit.truncated")
 
 
 class Scorekeeper(gym.Wrapper):
@@ -42,6 +46,30 @@ class Scorekeeper(gym.Wrapper):
         return obs, reward, terminated, truncated or self._steps >= self._max_steps, info
 
 
+class _InfoNumbers:
+    """The last value and the sum of each number in the `info` of one game."""
+
+    def __init__(self) -> None:
+        self.last: dict[str, float] = {}
+        self.sums: dict[str, float] = {}
+
+    def add(self, info: dict[Any, Any]) -> None:
+        for name, value in flattened({key: info[key] for key in info if key not in _ADDED_BY_SB3}).items():
+            if (number := as_number(value)) is not None and (name in self.last or len(self.last) < _MAX_INFO_NUMBERS):
+                self.last[name], self.sums[name] = number, self.sums.get(name, 0) + number
+
+
+def _info_means(games: list[_InfoNumbers]) -> dict[str, float]:
+    means = {}
+    for name in sorted({name for game in games for name in game.last})[:_MAX_INFO_NUMBERS]:
+        values = [game.last[name] for game in games if name in game.last]
+        # Some tasks set a flag only when it is true.
+        count = len(games) if all(isinstance(value, bool) for value in values) else len(values)
+        means[f"info/{name}"] = sum(values) / count
+        means[f"info_sum/{name}"] = sum(game.sums.get(name, 0) for game in games) / len(games)
+    return means
+
+
 def evaluate(model: Any, builder: RunBuilder, point: int, n_episodes: int) -> dict[str, Any]:
     """:param point: the number of this evaluation within its run"""
     protocol = builder.run.cell.evaluation
@@ -62,14 +90,18 @@ def evaluate(model: Any, builder: RunBuilder, point: int, n_episodes: int) -> di
 
     seed = FIRST_EVALUATION_SEED + spread(builder.run.seed * protocol["points"] + point)
     scores: list[float] = []
+    infos: list[_InfoNumbers] = []
     while (missing := n_episodes - len(scores)) > 0:
         first_seed = seed + len(scores)
         with environments(missing, first_seed) as fresh, evaluation_env(model, fresh, first_seed) as env:
             epsilon = protocol["epsilon"] if is_dqn else 0.0
-            scores += _play(model, env, epsilon, is_dqn or builder.deterministic_eval, first_seed)
+            new_scores, new_infos = _play(model, env, epsilon, is_dqn or builder.deterministic_eval, first_seed)
+            scores, infos = scores + new_scores, infos + new_infos
     if not np.isfinite(scores).all():
         raise ValueError("The task paid a reward that is not finite during evaluation.")
     result: dict[str, Any] = {"scores": scores, "epsilon": protocol["epsilon"] if is_dqn else None}
+    if means := _info_means(infos):
+        result["info"] = means
     if is_dqn and protocol["overestimation"]:
         with environments(n_episodes, seed) as fresh:
             measured = measure_overestimation(model, fresh, n_episodes, seed=seed)
@@ -78,18 +110,23 @@ def evaluate(model: Any, builder: RunBuilder, point: int, n_episodes: int) -> di
     return result
 
 
-def _play(model: Any, env: VecEnv, epsilon: float, deterministic: bool, seed: int) -> list[float]:
+def _play(
+    model: Any, env: VecEnv, epsilon: float, deterministic: bool, seed: int
+) -> tuple[list[float], list[_InfoNumbers]]:
     """One whole game in each environment."""
     # Not the stream that Gymnasium makes of the same seed.
     rng = np.random.default_rng([seed, 1])
     obs, state, starts = env.reset(), None, np.ones(env.num_envs, bool)
     games = [(scores, len(scores)) for scores in env.get_attr("game_scores")]
-    while any(len(scores) == number for scores, number in games):
+    numbers = [_InfoNumbers() for _ in games]
+    while playing := [index for index, (scores, number) in enumerate(games) if len(scores) == number]:
         masks = {"action_masks": get_action_masks(env)} if getattr(model, "action_masking", False) else {}
         actions, state = model.predict(obs, state, starts, deterministic=deterministic, **masks)
         if epsilon:
             first, legal = model.action_space.start, masks.get("action_masks")
             chosen = 1.0 * (actions[:, None] == first + np.arange(model.action_space.n))
             actions = first + epsilon_greedy(chosen.copy, chosen.shape, epsilon, rng, legal)
-        obs, _, starts, _ = env.step(actions)
-    return [scores[number - 1] for scores, number in games]
+        obs, _, starts, infos = env.step(actions)
+        for index in playing:
+            numbers[index].add(infos[index])
+    return [scores[number - 1] for scores, number in games], numbers

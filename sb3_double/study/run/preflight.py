@@ -5,6 +5,7 @@ import inspect
 import io
 import json
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,13 +16,13 @@ from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 
 from sb3_double.options import NAMES
-from sb3_double.presets import AGENTS
 from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.foreign import reserved_bytes
 from sb3_double.study.errors import StudyError, one_line, require_known
 from sb3_double.study.plan.runs import Cell, Run
 from sb3_double.study.run.builder import RunBuilder
 from sb3_double.study.run.evaluation import Scorekeeper
+from sb3_double.zoo.agents import is_ours, own_keywords, parent_name
 
 _ZOO_KEYS = (
     *("n_timesteps", "n_envs", "policy", "normalize", "frame_stack", "env_kwargs", "env_wrapper", "vec_env_wrapper"),
@@ -32,12 +33,17 @@ _SMALL_BUFFER = 1024
 
 
 def setting_names(algo: str) -> set[str]:
-    arguments = NAMES if algo in AGENTS else inspect.signature(ALGOS[algo]).parameters
-    return {*arguments, *_ZOO_KEYS} - _SET_BY_THE_STUDY
+    arguments = NAMES if is_ours(algo) else inspect.signature(ALGOS[parent_name(algo)]).parameters
+    return {*arguments, *own_keywords(algo), *_ZOO_KEYS} - _SET_BY_THE_STUDY
 
 
 def check_cells(cells: list[Cell]) -> dict[str, int]:
     """The bytes that a run needs once its buffer is full, by cell folder."""
+    names = {algo: setting_names(algo) for algo in {cell.algo for cell in cells}}
+    for cell in cells:  # first, since building takes longer
+        with _blaming(cell):
+            for name in cell.settings:
+                require_known("setting", name, names[cell.algo])
     buffers: dict[str, int] = {}
     kinds = {}
     for cell in cells:
@@ -45,20 +51,24 @@ def check_cells(cells: list[Cell]) -> dict[str, int]:
         kind = json.dumps(cell.identity | ({"env": "atari"} if ExperimentManager.is_atari(cell.env) else {}))
         kinds[cell.folder] = kind
         if kind not in buffers:
-            try:
+            with _blaming(cell):
                 buffers[kind] = _build(cell)
-            except Exception as error:
-                raise StudyError(f"{cell.agent} on {cell.task}: {one_line(error)}") from error
     process = psutil.Process().memory_info().rss
     return {folder: process + buffers[kind] for folder, kind in kinds.items()}
 
 
+@contextlib.contextmanager
+def _blaming(cell: Cell) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise StudyError(f"{cell.agent} on {cell.task}: {one_line(error)}") from error
+
+
 def _build(cell: Cell) -> int:
-    for name in cell.settings:
-        require_known("setting", name, setting_names(cell.algo))
     scale = 1.0
-    parameter = inspect.signature(ALGOS[cell.algo]).parameters.get("buffer_size")
-    if parameter is not None and cell.algo not in AGENTS:
+    parameter = inspect.signature(ALGOS[parent_name(cell.algo)]).parameters.get("buffer_size")
+    if parameter is not None and not is_ours(cell.algo):
         # SB3 reserves the whole buffer at once, which the machine that only submits jobs may not be able to.
         size = cell.settings.get("buffer_size", parameter.default)
         if type(size) is not int or size < 1:

@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import json
 import platform
+import shutil
 import time
 import traceback
 from dataclasses import dataclass
@@ -14,10 +15,10 @@ import numpy as np
 import torch as th
 from filelock import FileLock
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import KVWriter, Logger, make_output_format
 from stable_baselines3.common.utils import set_random_seed
 
 from sb3_double.agent.resuming import ResumeCallback
-from sb3_double.presets import AGENTS
 from sb3_double.saving.atomic import replacing
 from sb3_double.study.errors import one_line
 from sb3_double.study.plan.imports import Imports
@@ -25,6 +26,8 @@ from sb3_double.study.plan.runs import CHECKPOINT, LOG, Record, Run
 from sb3_double.study.run.builder import RunBuilder
 from sb3_double.study.run.evaluation import evaluate
 from sb3_double.study.run.preflight import setting_names
+from sb3_double.study.run.training_log import TrainingLog
+from sb3_double.zoo.agents import is_ours
 
 _MAX_STEPS_BETWEEN_CHECKPOINTS = 1_000_000
 _SECONDS_BETWEEN_RECORDS = 20
@@ -38,6 +41,7 @@ class Machine:
     imports: Imports
     device: str
     threads: int
+    tensorboard: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class Training:
 
     @property
     def can_resume(self) -> bool:
-        return self.run.cell.algo in AGENTS
+        return is_ours(self.run.cell.algo)
 
     def __call__(self) -> None:
         # Blocks while a worker of a killed command writes its last checkpoint.
@@ -82,25 +86,28 @@ class Training:
             checkpoint.unlink(missing_ok=True)  # of settings that were changed before they gave a result
         record.state, record.error = "unfinished", ""
         run.write(record)
-        self.machine.imports.load()
+        (imports := self.machine.imports).load()
         th.set_num_threads(self.machine.threads)
         if is_resumed := checkpoint.exists():
             _keep_episode_logs(checkpoint)
-        builder = RunBuilder(run, self.machine.device, self.machine.imports.packages)
+        builder = RunBuilder(run, self.machine.device, imports.packages, imports.folders)
         set_random_seed(run.seed)
         model: Any = builder.build_model()
-        with contextlib.closing(model.env):
+        training_log = TrainingLog()
+        with contextlib.closing(model.env), contextlib.closing(self._logger(training_log, is_resumed)) as logger:
             if is_resumed:
                 model = type(model).load_checkpoint(checkpoint, model.env, self.machine.device, trusted=True)
                 record.resumed_at.append(model.num_timesteps)
             else:
-                record.seconds, record.resumed_at, record.versions, record.devices = 0.0, [], [], []
+                record.seconds = record.evaluation_seconds = 0.0
+                record.resumed_at, record.versions, record.devices = [], [], []
+            model.set_logger(logger)
             record.devices = list(dict.fromkeys([*record.devices, str(model.device)]))
-            if (versions := _versions(self.machine.imports.packages)) not in record.versions:
+            if (versions := _versions(imports.packages) | imports.checksums()) not in record.versions:
                 record.versions.append(versions)
             record.arguments = record.arguments if is_resumed else _arguments(model, run.cell.algo)
 
-            recorder = _Recorder(builder, record, model.num_timesteps)
+            recorder = _Recorder(builder, record, training_log, model.num_timesteps)
             callbacks = [*builder.callbacks, recorder]
             if self.can_resume:
                 interval = min(recorder.due[0], _MAX_STEPS_BETWEEN_CHECKPOINTS)
@@ -112,16 +119,25 @@ class Training:
             recorder.finish()
         checkpoint.unlink(missing_ok=True)
 
+    def _logger(self, training_log: TrainingLog, is_resumed: bool) -> Logger:
+        events = self.run.folder / "tensorboard"
+        if not is_resumed:
+            shutil.rmtree(events, ignore_errors=True)
+        writers: list[KVWriter] = [make_output_format("tensorboard", str(events))] if self.machine.tensorboard else []
+        return Logger(str(self.run.folder), [training_log, *writers])
+
 
 class _Recorder(BaseCallback):
     """Evaluates at evenly spaced steps, and keeps the run's record up to date."""
 
-    def __init__(self, builder: RunBuilder, record: Record, first_step: int) -> None:
+    def __init__(self, builder: RunBuilder, record: Record, training_log: TrainingLog, first_step: int) -> None:
         super().__init__()
         self._builder, self._record, self._run = builder, record, builder.run
+        self._training_log = training_log
         points = self._run.cell.evaluation["points"]
         self.due = [self._run.cell.n_timesteps * (point + 1) // points for point in range(points)]
         record.evaluations = [item for item in record.evaluations if item["timesteps"] <= first_step]
+        record.training = [item for item in record.training if item["timesteps"] <= first_step]
         self._written_at = time.monotonic()
 
     def _on_training_start(self) -> None:
@@ -148,8 +164,16 @@ class _Recorder(BaseCallback):
         self._write()
 
     def _evaluate(self, timesteps: int, n_episodes: int) -> None:
-        result = evaluate(self.model, self._builder, len(self._record.evaluations), n_episodes)
-        self._record.evaluations.append({"timesteps": timesteps, **result})
+        record, started = self._record, time.monotonic()
+        seconds = record.seconds + started - self._written_at - record.evaluation_seconds
+        result = evaluate(self.model, self._builder, len(record.evaluations), n_episodes)
+        record.evaluation_seconds = round(record.evaluation_seconds + time.monotonic() - started, 3)
+        figures = {"score": np.mean(result["scores"]), "overestimation": result.get("bias"), **result.get("info", {})}
+        for name, value in figures.items():
+            self.logger.record(f"eval/{name}", value)
+        self.model.dump_logs()
+        record.evaluations.append({"timesteps": timesteps, **result})
+        record.training.append({"timesteps": timesteps, "seconds": round(seconds, 3)} | self._training_log.take_means())
         print(f"Step {timesteps:,}: score {np.mean(result['scores']):.6g}", flush=True)
 
     def _write(self) -> None:

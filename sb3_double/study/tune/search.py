@@ -91,7 +91,7 @@ def _prepare(search: Search) -> tuple[Plan, SearchSpace, int]:
     space.check_names()
     # What the user fixes holds for the shipped settings too, since they may be what is written.
     names = setting_names(space.base.algo)
-    hyperparams = {name: value for name, value in search.fixed.items() if name in names}
+    hyperparams = {name: value for name, value in search.fixed.items() if name.partition(".")[0] in names}
     plan = make_plan(content | {"hyperparams": hyperparams}, Path())
     space = replace(space, base=plan.cells[0])
     check_cells(plan.cells)

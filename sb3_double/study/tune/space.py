@@ -11,6 +11,8 @@ from sb3_double.options import is_real_option
 from sb3_double.study.errors import StudyError, require_known
 from sb3_double.study.plan.runs import Cell
 from sb3_double.study.run.preflight import setting_names
+from sb3_double.zoo.agents import own_keywords, own_preset
+from sb3_double.zoo.blocks import overridden
 from sb3_double.zoo.yaml_input import parse_yaml
 
 LR_SCHEDULE = "lr_schedule"
@@ -42,7 +44,9 @@ class SearchSpace:
         asked = _Asking(scratch_trial(), {}, {})
         self._sample(asked)
         for name in (*self.fixed, *self.ranges):
-            require_known("parameter", name, {*asked.params, LR_SCHEDULE, *setting_names(self.base.algo)})
+            require_known(
+                "parameter", name.partition(".")[0], {*asked.params, LR_SCHEDULE, *setting_names(self.base.algo)}
+            )
         for name in self.fixed.keys() & self.ranges.keys():
             raise StudyError(f"{name} is given to both --set and --search.")
         for name in self.ranges.keys() & {"n_timesteps"}:
@@ -51,10 +55,14 @@ class SearchSpace:
     def cell(self, trial: optuna.Trial) -> Cell:
         given = self.fixed.keys() | self.ranges.keys()
         has_steps = "exploration_steps" in given
-        asking = _Asking(trial, self.fixed | ({"exploration_fraction": None} if has_steps else {}), self.ranges)
+        fixed = self.fixed | ({"exploration_fraction": None} if has_steps else {})
+        asking, defaults = _Asking(trial, fixed, self.ranges), own_keywords(self.base.algo)
         sampled = self._sample(asking)
-        sampled |= {name: asking.given(name) for name in sorted(given - asking.params.keys())}
-        settings = self.base.settings | {name: _plain(value) for name, value in sampled.items()}
+        for name in sorted(given - asking.params.keys()):
+            sampled[name] = asking.given(name, is_real=isinstance(defaults.get(name), float))
+        settings = self.base.settings | {name: _plain(value) for name, value in sampled.items() if "." not in name}
+        nested = {name: value for name, value in sampled.items() if "." in name}
+        settings = overridden(settings, nested, own_preset(self.base.algo))
         if "exploration_fraction" in sampled:
             settings.pop("exploration_fraction" if has_steps else "exploration_steps", None)
         was_linear = str(self.base.settings.get("learning_rate")).startswith("lin_")
@@ -106,7 +114,8 @@ class _Asking:
             labels = [json.dumps(choice) if isinstance(choice, list | dict) else choice for choice in choices]
             return choices[labels.index(self._trial.suggest_categorical(name, labels))]
         low, high = self._ranges[name]["low"], self._ranges[name]["high"]
-        is_whole = isinstance(low + high, int) and not is_real and not is_real_option(name)
+        is_real = is_real or is_real_option(name) or ("." in name and (low, high) == (0, 1))
+        is_whole = isinstance(low + high, int) and not is_real
         suggest = self._trial.suggest_int if is_whole else self._trial.suggest_float
         return suggest(name, low, high, log=low > 0 and high >= _LOG_SCALE_RATIO * low)
 

@@ -1,0 +1,61 @@
+"""The settings in which the compared agents differ, with the defaults that they ran with filled in."""
+
+import functools
+import inspect
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from rl_zoo3.utils import ALGOS
+
+from sb3_double.presets import AGENTS
+from sb3_double.study.plan.values import shown
+from sb3_double.zoo.nesting import flattened
+
+_UNSET = "unset"
+_ZOO_DEFAULTS = {"n_envs": 1, "frame_stack": 1, "normalize": False}
+_WITHOUT_EFFECT = ("verbose", "tensorboard_log", "stats_window_size", "seed", "device", "_init_setup_model")
+
+
+class Differences(NamedTuple):
+    """:param values: by setting and agent"""
+
+    tasks: list[str]
+    values: dict[str, dict[str, str]]
+
+
+def in_effect(algo: str, *layers: dict[str, Any]) -> dict[str, Any]:
+    """Each setting under its dotted name. A later layer wins, unless it leaves the setting to the agent."""
+    settings = _ZOO_DEFAULTS | _stock_defaults(algo)
+    for layer in layers:
+        settings |= {name: value for name, value in layer.items() if value is not None}
+    if isinstance(frequency := settings.get("train_freq"), list):
+        settings["train_freq"] = frequency[0] if "step" in str(frequency[1]) else f"{frequency[0]} episodes"
+    return flattened({name: value for name, value in settings.items() if name not in _WITHOUT_EFFECT})
+
+
+@functools.cache
+def _stock_defaults(algo: str) -> dict[str, Any]:
+    parameters = (
+        inspect.signature(ALGOS[algo]).parameters.values() if algo in ALGOS.keys() - AGENTS and "." not in algo else ()
+    )
+    return {each.name: each.default for each in parameters if isinstance(each.default, int | float | str)}
+
+
+def find_differences(settings: dict[str, dict[str, list[dict[str, Any]]]]) -> list[Differences]:
+    """:param settings: by task and agent, those of each of its variants. Tasks with equal differences are joined."""
+    tasks, tables = defaultdict(list), {}
+    for task, agents in settings.items():
+        table = {}
+        for name in sorted({name for variants in agents.values() for each in variants for name in each}):
+            row = {agent: dict.fromkeys(_cell(each, name) for each in variants) for agent, variants in agents.items()}
+            # An option that is switched off equals one that an agent lacks.
+            if len(values := set().union(*row.values())) > 1 and values != {_UNSET, "false"}:
+                table[name] = {agent: " / ".join(texts) for agent, texts in row.items()}
+        if table:
+            tasks[key := repr(table)].append(task)
+            tables[key] = table
+    return [Differences(tasks[key], table) for key, table in tables.items()]
+
+
+def _cell(settings: dict[str, Any], name: str) -> str:
+    return _UNSET if settings.get(name) in (None, "null") else shown(settings[name])

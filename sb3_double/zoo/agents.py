@@ -1,0 +1,112 @@
+"""Agents by their names in the Zoo. A dotted name, such as `mine.Mine`, is a user's subclass of one of them."""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+from typing import Any
+
+import torch as th
+from rl_zoo3 import exp_manager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+from rl_zoo3.utils import ALGOS
+
+from sb3_double.agent.algorithm import ComposedDQN
+from sb3_double.validation import nearest_hint
+from sb3_double.zoo.nesting import CLASS_KEYS
+from sb3_double.zoo.search import sample
+
+
+def is_dotted(name: Any) -> bool:
+    return isinstance(name, str) and "." in name and all(part.isidentifier() for part in name.split("."))
+
+
+def is_ours(algo: str) -> bool:
+    """Whether it is one of this package's agents, or a subclass of one."""
+    return issubclass(ALGOS[algo], ComposedDQN)
+
+
+def add_agent(name: str, agent: Any) -> None:
+    ALGOS[name] = agent
+    if is_ours(name):
+        HYPERPARAMS_SAMPLER[name] = functools.partial(sample, agent)
+        HYPERPARAMS_CONVERTER[name] = lambda sampled_params: sampled_params  # already the agent's arguments
+    elif (parent := parent_name(name)) in HYPERPARAMS_SAMPLER:
+        HYPERPARAMS_SAMPLER[name] = HYPERPARAMS_SAMPLER[parent]
+        HYPERPARAMS_CONVERTER[name] = HYPERPARAMS_CONVERTER[parent]
+
+
+def add_own_agent(name: str) -> None:
+    module = _imported(name)
+    prefix, bases = f"{module.__name__}.", tuple(_shipped())
+    classes = {prefix + key: kind for key, kind in vars(module).items() if isinstance(kind, type)}
+    agents = [key for key, kind in classes.items() if issubclass(kind, bases)]
+    if name not in classes:
+        raise ValueError(f"The module {module.__name__} has no class {name}.{nearest_hint(name, agents, 0)}")
+    if name not in agents:
+        raise ValueError(
+            f"{name} is no subclass of an agent, such as DoubleDQN. If it is an objective, name an agent and give it "
+            f"the setting `objective: {name}`."
+        )
+    for keyword, default in _own_keywords(classes[name]).items():
+        if default is inspect.Parameter.empty:
+            raise ValueError(f"Give the keyword {keyword} of {name} a default, or its saved models cannot be loaded.")
+    add_agent(name, classes[name])
+
+
+def _imported(name: str) -> Any:
+    module = name.rpartition(".")[0]
+    try:
+        return importlib.import_module(module)
+    except Exception as error:
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name == module
+        hint = nearest_hint(module, [found.name for found in pkgutil.iter_modules()], 0.7) if is_absent else ""
+        raise ValueError(f"The agent {name} cannot be imported: {type(error).__name__}: {error}.{hint}") from error
+
+
+def _shipped() -> dict[type, str]:
+    return {agent: name for name, agent in ALGOS.items() if not is_dotted(name)}
+
+
+def parent_name(algo: str) -> str:
+    """The agent whose shipped settings this one starts from."""
+    shipped = _shipped()
+    return next(shipped[base] for base in ALGOS[algo].__mro__ if base in shipped) if is_dotted(algo) else algo
+
+
+def own_preset(algo: str) -> dict[str, Any]:
+    """The defaults that a subclass changes, which its parent's shipped settings must not undo."""
+    preset, inherited = (getattr(ALGOS[name], "preset", {}) for name in (algo, parent_name(algo)))
+    return {name: value for name, value in preset.items() if value != inherited.get(name, ...)}
+
+
+def own_keywords(algo: str) -> dict[str, Any]:
+    """The arguments that a subclass adds to its parent's, with their defaults."""
+    return _own_keywords(ALGOS[algo])
+
+
+def _own_keywords(agent: type) -> dict[str, Any]:
+    parent = next(base for base in agent.__mro__ if base in _shipped())
+    return {
+        name: parameter.default
+        for base in reversed(agent.__mro__)
+        if base not in parent.__mro__ and "__init__" in vars(base)
+        for name, parameter in list(inspect.signature(vars(base)["__init__"]).parameters.items())[1:]
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) and name not in ("policy", "env")
+    }
+
+
+def with_classes(arguments: dict[str, Any]) -> dict[str, Any]:
+    """YAML can hold a class only as its name, such as `activation_fn: nn.Tanh`."""
+    return {key: _find_class(key, value) if key in CLASS_KEYS else value for key, value in arguments.items()}
+
+
+def _find_class(key: str, name: Any) -> Any:
+    if not isinstance(name, str) or not (name.isidentifier() or is_dotted(name)):
+        return name
+    known = vars(th.nn) | vars(exp_manager)  # the latter has what the Zoo's own files may name
+    first, *rest = name.split(".")
+    try:
+        return functools.reduce(getattr, rest, known[first]) if first in known else pkgutil.resolve_name(name)
+    except (ImportError, AttributeError) as error:
+        raise ValueError(f"{key}={name!r} cannot be imported: {error}") from error
