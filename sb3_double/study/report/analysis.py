@@ -217,7 +217,8 @@ class Analysis:
             )
         counts_of_seeds = {len(summary.runs) for summary in self.summaries.values()}
         if few := [f"{a} on {t}" for (a, t), summary in self.summaries.items() if len(summary.runs) < MIN_SEEDS]:
-            notes.append(f"Too few seeds for an interval, which takes {MIN_SEEDS}: {_some(few)}.")
+            which = "all agents on all tasks" if len(few) == len(self.summaries) > 3 else _some(few)
+            notes.append(f"Too few seeds for an interval, which takes {MIN_SEEDS}: {which}.")
         if any(MIN_SEEDS <= count < _RELIABLE_SEEDS for count in counts_of_seeds):
             notes.append(f"With fewer than {_RELIABLE_SEEDS} seeds, bootstrap intervals tend to be too narrow.")
         if len(counts_of_seeds) > 1:

@@ -20,6 +20,8 @@ from sb3_double.study.report.sweeps import MAX_LINES, sensitivity
 _MAX_PANELS = 60
 _LARGE_DIFFERENCE = 3
 _BIAS = "Overestimation (predicted − actual)"
+_FAINT = {"linewidth": 0.8, "alpha": 0.7}
+_BASELINES = [{"color": "black", "linestyle": dashes, "zorder": 3} for dashes in ("--", ":")]
 
 Panels = dict[str, dict[str, Line]]
 
@@ -43,6 +45,8 @@ class Painter:
         self._entry_styles = styles_for(analysis.variants)
         by_entry = {agent: self._entry_styles[entry] for entry, each in analysis.variants.items() for agent in each}
         self._styles = by_entry if len(self._groups) > 1 else styles_for(analysis.agents)
+        everywhere = [agent for agent in analysis.agents if all(agent in group for group in self._groups.values())]
+        self._baselines = dict(zip(everywhere, _BASELINES, strict=False)) if len(self._groups) > 1 else {}
 
     def per_task(self) -> Iterator[Drawing]:
         analysis, metric, caption = self._analysis, self._metric, self._caption
@@ -138,13 +142,13 @@ class Painter:
             drawings = []
             if len(self._groups) > 1:
                 bare = {key: {agent: _bare(line) for agent, line in lines.items()} for key, lines in page.items()}
-                thin = {agent: style | {"linewidth": 0.8, "alpha": 0.7} for agent, style in self._styles.items()}
-                legend = self._entry_styles if len(self._entry_styles) <= len(COLOURS) else {}
+                thin = {agent: style | _FAINT for agent, style in self._styles.items()} | self._baselines
+                legend = self._entry_styles | self._baselines if len(self._entry_styles) <= len(COLOURS) else {}
                 note = "A line for each variant, without bands. The figures below show them in groups."
                 drawings.append(Drawing(f"{name}{number}", title, note, line_panels(bare, thin, legend, x, y)))
             for index, (group, agents) in enumerate(self._groups.items(), 1):
                 part = {key: {a: lines[a] for a in agents if a in lines} for key, lines in page.items()}
-                styles = styles_for(agents)
+                styles = styles_for(agents) | self._baselines
                 legend = {agent: styles[agent] for agent in agents if any(agent in lines for lines in part.values())}
                 if legend:
                     figure, is_detail = line_panels(part, styles, legend, x, y), len(self._groups) > 1

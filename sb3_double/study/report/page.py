@@ -86,8 +86,8 @@ def _rendered(drawings: Iterable[Drawing], files: dict[str, bytes]) -> list[dict
             files[f"figures/{name}.{kind}"] = content.getvalue()
             figure.set_layout_engine("none")  # the layout is half of the time, and holds for both
         image = base64.b64encode(files[f"figures/{name}.png"]).decode()
-        width = round(figure.get_figwidth() * 100)
-        shown.append({"title": title, "caption": caption, "image": image, "width": width, "is_detail": is_detail})
+        words = {"name": name, "title": title, "caption": caption, "is_detail": is_detail}
+        shown.append(words | {"image": image, "width": round(figure.get_figwidth() * 100)})
         figure.clear()  # its parts refer to each other, and would wait for the garbage collector
     return shown
 
