@@ -47,6 +47,7 @@ def command(*arguments: object) -> None:
 def empty_study(folder: Path, n_runs: int) -> None:
     """Each run starts, makes one update, plays one episode and saves its model."""
     content = {"algos": "double_dqn", "envs": "CartPole-v1", "seeds": n_runs, "n_timesteps": 20}
+    content |= {"gym_packages": "sb3_double.envs"}  # as for a task of one's own
     content |= {"hyperparams": {"learning_starts": 16}, "evaluation": {"points": 1, "final_episodes": 1}}
     (folder / "study.yml").write_text(json.dumps(content))
     command("study", folder / "study.yml", "--out", folder / f"{n_runs} runs", "--device", "cpu")

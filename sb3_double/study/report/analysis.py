@@ -18,6 +18,7 @@ from sb3_double.study.report.statistics import MIN_SEEDS, Estimate, Line, bootst
 
 _RELIABLE_SEEDS = 10
 _PROFILE_POINTS = 81
+_WEIGHTY = ("n_timesteps", "n_steps", "learning_rate", "gamma", "batch_size", "n_envs")  # a note names these first
 _MAX_AGGREGATE_POINTS = 20
 MAX_PAIRED = 12
 """More agents than this are compared only with the baseline, since their pairs grow as the square."""
@@ -273,9 +274,8 @@ def _share_seeds(runs: list[Result]) -> bool:
     return any(second - first < runs[0].n_shared_seeds for first, second in itertools.pairwise(seeds))
 
 
-def _foremost(setting: str) -> tuple[bool, str]:
-    """The settings that most often explain a difference come first."""
-    return setting not in ("n_steps", "learning_rate", "gamma", "batch_size", "n_timesteps", "n_envs"), setting
+def _foremost(setting: str) -> tuple[int, str]:
+    return (*_WEIGHTY, setting).index(setting), setting
 
 
 def _some(names: list[str], limit: int = 8) -> str:

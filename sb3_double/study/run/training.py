@@ -1,9 +1,7 @@
 """Trains one run to its end, from its checkpoint if it has one."""
 
 import contextlib
-import importlib.metadata
 import json
-import platform
 import shutil
 import time
 import traceback
@@ -31,7 +29,6 @@ from sb3_double.zoo.agents import is_ours
 
 _MAX_STEPS_BETWEEN_CHECKPOINTS = 1_000_000
 _SECONDS_BETWEEN_RECORDS = 20
-_PACKAGES = ("sb3-double", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "numpy", "ale-py")
 
 
 @dataclass(frozen=True)
@@ -103,7 +100,7 @@ class Training:
                 record.resumed_at, record.versions, record.devices = [], [], []
             model.set_logger(logger)
             record.devices = list(dict.fromkeys([*record.devices, str(model.device)]))
-            if (versions := _versions(imports.packages) | imports.checksums()) not in record.versions:
+            if (versions := imports.versions()) not in record.versions:
                 record.versions.append(versions)
             record.arguments = record.arguments if is_resumed else _arguments(model, run.cell.algo)
 
@@ -192,16 +189,6 @@ def _keep_episode_logs(checkpoint: Path) -> None:
         if kept := [line for line in lines[2:] if started + float(line.split(b",")[2]) <= saved_at]:
             with replacing(log.with_name(f"from-{started:.3f}.{log.name}")) as file:
                 file.writelines(lines[:2] + kept)
-
-
-def _versions(user_packages: list[str]) -> dict[str, str]:
-    versions = {"python": platform.python_version()}
-    owners = importlib.metadata.packages_distributions() if user_packages else {}
-    theirs = [name for package in user_packages for name in owners.get(package.partition(".")[0], [])]
-    for name in (*_PACKAGES, "minatar", "box2d", *theirs):
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions
 
 
 def _arguments(model: Any, algo: str) -> dict[str, Any]:
