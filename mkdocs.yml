@@ -11,7 +11,11 @@ nav:
   - Coming from SB3's DQN: from_sb3.md
   - Overestimation: overestimation.md
   - RL Zoo and Atari: zoo.md
-  - Studies and tuning: studies.md
+  - Comparing agents: studies.md
+  - Reports: reports.md
+  - Tuning: tuning.md
+  - From an idea to a figure: own_idea_tutorial.md
+  - Study reference: study_reference.md
   - Saving: saving.md
   - Results: results.md
   - Speed and memory: speed.md

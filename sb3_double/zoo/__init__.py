@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import gymnasium as gym
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 import sb3_double.envs  # noqa: F401  (registers the tasks with exact answers)
 from sb3_double.presets import AGENTS
@@ -27,7 +28,7 @@ def register() -> None:
         add_agent(name, agent)
     # The Zoo's parsers accept only known names. The class itself is imported once a command needs it.
     for name in filter(is_dotted, re.findall(r"--algo[ =](\S+)", " ".join(sys.argv))):
-        ALGOS.setdefault(name, object)
+        ALGOS.setdefault(name, BaseAlgorithm)  # type: ignore[type-abstract]
     ExperimentManager.__new__ = _manager_for  # type: ignore[method-assign]
     if not hasattr(rl_zoo3.create_test_env, "__wrapped__"):
         rl_zoo3.create_test_env = rl_zoo3.utils.create_test_env = for_our_agents_too(rl_zoo3.create_test_env)

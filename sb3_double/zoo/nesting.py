@@ -20,7 +20,7 @@ def with_setting(settings: dict[str, Any], name: str, value: Any) -> dict[str, A
 
 def flattened(settings: dict[Any, Any]) -> dict[str, Any]:
     """Each innermost value under its dotted name."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in settings.items():
         if isinstance(value := as_mapping(value), dict):
             flat |= {f"{name}.{inner}": item for inner, item in flattened(value).items()}

@@ -55,7 +55,8 @@ def write_cells(root: Path, cells: list[Cell]) -> None:
 
 def cells_to_run(root: Path, cells: list[Cell]) -> list[Cell]:
     """These cells as the folder will hold them. Where an earlier edition has runs, those seeds stay with it."""
-    places, stored, found = {}, defaultdict(list), []
+    places: dict[Any, str] = {}
+    stored, found = defaultdict(list), []
     for old in read_cells(root):
         places |= dict.fromkeys(_marks(old), old.folder)
         stored[old.folder].append(old)

@@ -48,7 +48,7 @@ def line_panels(panels: dict[str, dict[str, Line]], styles: Styles, legend: Styl
         ax.grid()
         for name, (steps, (value, low, high)) in lines.items():
             style, is_point = styles[name], steps[0] == steps[-1]
-            ax.plot(steps, value, **{"linewidth": 1.4, "marker": "o" if is_point else ""} | style)
+            ax.plot(steps, value, linewidth=1.4, marker="o" if is_point else "")[0].update(style)
             if is_point:
                 ax.vlines(steps, low, high, color=style["color"])
             elif np.isfinite(low).any():
@@ -93,7 +93,7 @@ def sorted_bars(panels: dict[str, list[tuple[str, Any, Estimate]]], label: str, 
         ax.axvline(0, color="0.4", linewidth=0.8)
         ax.set(yticks=[], ylim=(-0.7, len(bars) - 0.3))
         for row, name in enumerate(labels):  # as ticks, they would take several times as long
-            place = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
+            place: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "center"}
             ax.text(-0.02, row, _wrapped(name, _LABEL_LETTERS), fontsize=7.5 if is_tight else 9, **place)
         ax.grid(axis="x")
         if shares_x:
@@ -134,7 +134,7 @@ def _grid(
     figure.supxlabel(x_label, x=(left + margin + width - 0.2) / 2 / width, y=0.08 / height, fontsize=9)
     figure.supylabel(y_label, x=0.08 / width, y=(bottom + size[1] * rows / 2) / height, fontsize=9)
     if legend:
-        handles = [Line2D([], [], **{"linewidth": 2} | style) for style in legend.values()]
+        handles = [Line2D([], [], linewidth=2, **style) for style in legend.values()]
         figure.legend(handles, labels, loc="upper center", ncols=legend_columns, frameon=False)
     return figure
 

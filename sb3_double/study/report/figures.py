@@ -197,7 +197,7 @@ def _groups(analysis: Analysis) -> dict[str, list[str]]:
             parts.setdefault(f"{title}, {settings[0]}={shown(swept[agent].get(settings[0]))}", []).append(agent)
         return {key: group for name, part in parts.items() for key, group in split(name, part, settings[1:]).items()}
 
-    groups = {}
+    groups: dict[str, list[str]] = {}
     for entry, agents in analysis.variants.items():
         counts = {name: len({shown(swept[agent].get(name)) for agent in agents}) for name in analysis.swept}
         if len(agents) > 1:
