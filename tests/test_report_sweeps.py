@@ -28,8 +28,9 @@ def made_up_sweep(root, sweep, score, others=(), **rest):
         final = score(run.cell.settings, run.seed)
         stored = Record(run.cell.fingerprint, "failed" if final is None else "finished")
         for step, value in () if final is None else ((1, 0), (2, final)):
-            info = {"info/is_success": value / 10}
-            stored.evaluations.append({"timesteps": step, "scores": [value], "epsilon": 0, "info": info})
+            # As a task that reports only its successes.
+            info = {"info": {"info/is_success": value / 10}, "flags": ["is_success"]} if value else {"flags": []}
+            stored.evaluations.append({"timesteps": step, "scores": [value], "epsilon": 0, **info})
             stored.training.append({"timesteps": step, "seconds": step * (run.seed + 1)})
         run.write(stored)
     write_cells(root, cells)

@@ -35,7 +35,7 @@ def as_mapping(value: Any) -> Any:
         return value
     try:
         return _literal(ast.parse(value, mode="eval").body)
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, TypeError):
         return value
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import zipfile
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ class Result:
     """One run. Only those in the state "finished" enter the statistics.
 
     :param curves: each number that was recorded at the evaluation points, by its name
+    :param flags: for each point at which `info` was recorded, which of its values were flags
     :param metric: the curve that the report takes for the score
     :param in_effect: the settings with the defaults filled in
     :param settings: equal for runs that may be pooled
@@ -50,6 +52,7 @@ class Result:
     timesteps: int = 0
     seconds: float = np.nan
     curves: dict[str, Curve] = field(default_factory=dict)
+    flags: dict[int, list[str]] = field(default_factory=dict)
     metric: str = SCORE
     swept: dict[str, Any] = field(default_factory=dict)
     in_effect: dict[str, Any] = field(default_factory=dict)
@@ -98,6 +101,7 @@ def read_results(folders: list[Path]) -> list[Result]:
         results += found
     name_variants(results)
     _mark_repeats(results)
+    _fill_in_flags(results)
     return results
 
 
@@ -126,6 +130,7 @@ def _from_study(run: Run, root: Path) -> Result:
         for name, value in point.items():
             if name != "timesteps" and value is not None:
                 result.curves.setdefault(name, {})[point["timesteps"]] = value
+    result.flags = {item["timesteps"]: item["flags"] for item in record.evaluations if "flags" in item}
     result.in_effect = in_effect(cell.algo, record.arguments, cell.settings, {"evaluation": cell.evaluation})
     result.conditions = {name: cell.settings.get(name) for name in _TASK_SETTINGS} | {"evaluation": cell.evaluation}
     if record.state == "finished":
@@ -203,6 +208,16 @@ _TextLoader.add_multi_constructor("tag:yaml.org,2002:python/name:", lambda loade
 def _read_zoo_yaml(path: Path) -> dict[str, Any]:
     content = yaml.load(path.read_bytes(), _TextLoader)
     return content if isinstance(content, dict) else dict(content[0])
+
+
+def _fill_in_flags(results: list[Result]) -> None:
+    """If a task reports only its successes, a run that never had one must count as 0, and not drop out."""
+    flags = defaultdict(set)
+    for run in results:
+        flags[run.task].update(*run.flags.values())
+    for run in results:
+        for name in (f"{kind}/{flag}" for flag in sorted(flags[run.task]) for kind in ("info", "info_sum")):
+            run.curves[name] = dict.fromkeys(run.flags, 0.0) | run.curves.get(name, {})
 
 
 def _mark_repeats(results: list[Result]) -> None:

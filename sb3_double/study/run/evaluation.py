@@ -59,15 +59,16 @@ class _InfoNumbers:
                 self.last[name], self.sums[name] = number, self.sums.get(name, 0) + number
 
 
-def _info_means(games: list[_InfoNumbers]) -> dict[str, float]:
-    means = {}
+def _summarize_infos(games: list[_InfoNumbers]) -> dict[str, Any]:
+    """Some tasks set a flag only when it is true, so a game without it counts as false."""
+    means, flags = {}, []
     for name in sorted({name for game in games for name in game.last})[:_MAX_INFO_NUMBERS]:
         values = [game.last[name] for game in games if name in game.last]
-        # Some tasks set a flag only when it is true.
-        count = len(games) if all(isinstance(value, bool) for value in values) else len(values)
-        means[f"info/{name}"] = sum(values) / count
+        if is_flag := all(isinstance(value, bool) for value in values):
+            flags.append(name)
+        means[f"info/{name}"] = sum(values) / len(games if is_flag else values)
         means[f"info_sum/{name}"] = sum(game.sums.get(name, 0) for game in games) / len(games)
-    return means
+    return {"info": means, "flags": flags}
 
 
 def evaluate(model: Any, builder: RunBuilder, point: int, n_episodes: int) -> dict[str, Any]:
@@ -100,8 +101,7 @@ def evaluate(model: Any, builder: RunBuilder, point: int, n_episodes: int) -> di
     if not np.isfinite(scores).all():
         raise ValueError("The task paid a reward that is not finite during evaluation.")
     result: dict[str, Any] = {"scores": scores, "epsilon": protocol["epsilon"] if is_dqn else None}
-    if means := _info_means(infos):
-        result["info"] = means
+    result |= _summarize_infos(infos)
     if is_dqn and protocol["overestimation"]:
         with environments(n_episodes, seed) as fresh:
             measured = measure_overestimation(model, fresh, n_episodes, seed=seed)
