@@ -45,8 +45,7 @@ def write_report(folders: list[Path], out: Path, choices: Choices) -> Path:
         "table.tex": tables.scores_as_latex(analysis),
     }
     if best:
-        comment = "Each agent's best setting on the first half of the seeds, and its mean on the others (95% interval)."
-        files["best.tex"] = tables.as_latex(tables.best_table(best), comment, n_names=3)
+        files["best.tex"] = tables.best_as_latex(analysis, best)
     painter, caveats = Painter(analysis), analysis.caveats()
     with matplotlib.rc_context(STYLE):
         pooled = [(pool, _rendered(painter.pooled(pool), files)) for pool in analysis.pools]

@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 from pylatexenc.latexencode import unicode_to_latex
 
-from sb3_double.study.plan.values import changes_the_task
+from sb3_double.study.plan.values import changes_the_task, shown
 from sb3_double.study.report.analysis import Analysis
 from sb3_double.study.report.differences import Differences
 from sb3_double.study.report.frames import Row, naming_columns
-from sb3_double.study.report.statistics import Estimate
+from sb3_double.study.report.statistics import AGGREGATES, Estimate
 from sb3_double.study.report.sweeps import Best
 
 Table = list[list[str]]
@@ -95,24 +95,42 @@ def settings_table(differences: Differences) -> Table:
     return upright("Setting", agents, [[name, *row.values()] for name, row in differences.values.items()])
 
 
-def best_table(best: list[Best]) -> Table:
-    rows = [[each.task, each.agent, each.setting, with_interval(each.estimate)] for each in best]
-    return [["Task", "Agent", "Best setting", "On held-out seeds"], *rows]
+def _setting_columns(analysis: Analysis, agents: list[str]) -> Table:
+    """Each agent's entry and swept values. In columns of their own, they take less room than in its name."""
+    runs = {run.agent: run for run in analysis.results}
+    names = [name for name in analysis.swept if not changes_the_task(name)]
+    short = [name.rpartition(".")[2] for name in names]
+    rows = [
+        [run.agent_entry, *(shown(run.swept[name]) if name in run.swept else "" for name in names)]
+        for run in map(runs.__getitem__, agents)
+    ]
+    return [["Agent", *(short if len(set(short)) == len(short) else names)], *rows]
+
+
+def best_as_latex(analysis: Analysis, best: list[Best]) -> bytes:
+    header, *settings = _setting_columns(analysis, [each.variant for each in best])
+    rows = [[each.task, *row, with_interval(each.estimate)] for each, row in zip(best, settings, strict=True)]
+    comment = "Each agent's best setting on the first half of the seeds, and its mean on the others (95% interval)."
+    return as_latex([["Task", *header, "Held-out score"], *rows], comment, n_names=1 + len(header))
 
 
 def scores_as_latex(analysis: Analysis) -> bytes:
+    def aggregates(wanted: dict[str, str]) -> Table:
+        return [
+            [f"{title}, {pool.kind}", *(with_interval(row[a], 2) if a in row else "" for a in analysis.agents)]
+            for pool in analysis.pools
+            for title, row in ((title, pool.aggregates[name]) for name, title in wanted.items())
+        ]
+
     rows = per_task(analysis, "mean")
-    for pool in analysis.pools:
-        for name, estimates in pool.aggregates.items():
-            cells = (with_interval(estimates[agent], 2) if agent in estimates else "" for agent in analysis.agents)
-            rows.append([f"{name}, {pool.kind}", *cells])
-    comment = "Mean final score with its 95% t interval; aggregates with 95% stratified bootstrap intervals."
-    # The names of a sweep's variants are too long for a header.
-    if len(analysis.variants) == len(analysis.agents) <= max(_MAX_COLUMNS, len(rows)):
-        return as_latex([["Task", *analysis.agents], *rows], comment, rule_after=len(analysis.tasks))
-    rows = [row for row in rows if not row[0].startswith(("Median, ", "Mean, ")) or row[0] in analysis.tasks]
-    header = ["Agent", *(row[0].replace("Interquartile mean", "IQM") for row in rows)]
-    return as_latex([header, *zip(analysis.agents, *(row[1:] for row in rows), strict=True)], comment)
+    comment = f"Mean final {shown(analysis.metric)} with its 95% t interval; aggregates with 95% bootstrap intervals."
+    is_swept = len(analysis.variants) < len(analysis.agents)
+    if len(analysis.agents) <= max(len(rows), 0 if is_swept else _MAX_COLUMNS):
+        table = [["Task", *analysis.agents], *rows, *aggregates({name: name for name in AGGREGATES})]
+        return as_latex(table, comment, rule_after=len(rows))
+    names = _setting_columns(analysis, analysis.agents)
+    numbers = zip(*rows, *aggregates({"Interquartile mean": "IQM"} if len(rows) > 1 else {}), strict=True)
+    return as_latex([[*left, *right] for left, right in zip(names, numbers, strict=True)], comment, len(names[0]))
 
 
 def as_latex(table: Sequence[Sequence[str]], comment: str, n_names: int = 1, rule_after: int = 0) -> bytes:
