@@ -1,5 +1,6 @@
 """Makes the agents available in RL Zoo. Importing `rl_zoo3` calls `register` by itself."""
 
+import importlib
 import re
 import sys
 from importlib.util import find_spec
@@ -61,3 +62,7 @@ def register_minatar() -> None:
                 gym.register(
                     env_id, "minatar.gym:BaseEnv", kwargs={"game": game, "use_minimal_action_set": version == 1}
                 )
+
+
+# Now, or one of this package's modules would import the Zoo, whose hook needs that module before it is complete.
+importlib.import_module("rl_zoo3")

@@ -63,7 +63,8 @@ class Manager(ExperimentManager):
         block, env_id = self._block_in_file(), self.env_name.gym_id
         if self.storage and self.study_name and self.trial_id is not None:
             block = overridden(block, self.load_trial(self.storage, self.study_name, self.trial_id))
-        block = overridden(block, self.custom_hyperparams or {}, getattr(ALGOS[self.algo], "preset", None))
+        preset = getattr(ALGOS[self.algo], "preset", None)
+        block = overridden(overridden({}, block, preset), self.custom_hyperparams or {}, preset)
         block = {
             name: read_number(name, value)
             for name, value in block.items()
