@@ -12,7 +12,7 @@ from sb3_double.learning.step import Step
 from sb3_double.networks.extractors import GridExtractor
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.overestimation import OverestimationCallback, measure_overestimation
-from sb3_double.presets import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, DuelingDQN, Rainbow
+from sb3_double.presets import C51, DHDDQL, DNDDQL, AutoDQN, ClippedDoubleDQN, DoubleDQN, DuelingDQN, Rainbow
 from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
 from sb3_double.schedules import StepSchedule
 
@@ -22,6 +22,7 @@ __all__ = [
     "C51",
     "DHDDQL",
     "DNDDQL",
+    "AutoDQN",
     "ClippedDoubleDQN",
     "CnnPolicy",
     "ComposedDQN",

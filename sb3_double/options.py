@@ -119,6 +119,10 @@ class Options(TypedDict, total=False):
             True, "Normalises the hidden dense layers. `'inner'` spares the last of several.", "never", formerly=False
         ),
     ]
+    width: Annotated[
+        Count | None,
+        Option(None, "The width of the dense layers that `policy_kwargs` leaves to the agent.", "never"),
+    ]
     n_estimators: Annotated[
         Count, Option(1, "The number of Q-functions. Over 2 need `'maxmin'` or your rule.", "never")
     ]

@@ -7,6 +7,23 @@ from sb3_double.agent.algorithm import ComposedDQN
 Defaults = dict[str, Any]
 
 
+class AutoDQN(ComposedDQN):
+    """The agent for those who want a result and no tuning.
+
+    It is Double DQN with dueling streams, 3-step returns and held exploration. Its settings may improve with a release.
+    """
+
+    preset: ClassVar[Defaults] = {
+        "selector": "online",
+        "dueling": "mean",
+        "n_steps": 3,
+        "longest_hold": 100,
+        "exploration_final_eps": 0.01,
+        "width": 128,
+    }
+    preset_on_pictures: ClassVar[Defaults] = {"width": 256}
+
+
 class DoubleDQN(ComposedDQN):
     """Double DQN (van Hasselt, Guez and Silver 2016): the online network picks the action, its target values it."""
 
@@ -66,6 +83,7 @@ class Rainbow(ComposedDQN):
 
 
 AGENTS: dict[str, type[ComposedDQN]] = {
+    "auto_dqn": AutoDQN,
     "composed_dqn": ComposedDQN,
     "double_dqn": DoubleDQN,
     "dueling_dqn": DuelingDQN,

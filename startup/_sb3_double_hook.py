@@ -11,7 +11,17 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 # Needed only when the package cannot be imported, and so cannot tell them.
-AGENTS = ("composed_dqn", "double_dqn", "dueling_dqn", "clipped_double_dqn", "dh_ddql", "dn_ddql", "c51", "rainbow")
+AGENTS = (
+    "auto_dqn",
+    "composed_dqn",
+    "double_dqn",
+    "dueling_dqn",
+    "clipped_double_dqn",
+    "dh_ddql",
+    "dn_ddql",
+    "c51",
+    "rainbow",
+)
 
 
 class _ZooFinder:

@@ -50,6 +50,7 @@ from sb3_double.settings.defaults import (
     defaults_for_actions,
     defaults_for_run,
     has_only_grids,
+    has_pictures,
 )
 from sb3_double.settings.stored import NEEDED_ONLY_TO_TRAIN
 from sb3_double.validation import whole
@@ -72,6 +73,7 @@ class ComposedDQN(DQN):
     """The defaults that make an agent what it is."""
     preset_on_grids: ClassVar[dict[str, Any]] = {}
     """Those that differ where our convolution reads a grid."""
+    preset_on_pictures: ClassVar[dict[str, Any]] = {}
 
     q_net: QNetwork  # type: ignore[assignment]
     q_net_target: QNetwork  # type: ignore[assignment]
@@ -135,6 +137,8 @@ class ComposedDQN(DQN):
         space, preset = self.observation_space if self.env else None, self.preset
         if has_only_grids(space) and building.has_own_convolutions(self.policy_class, policy_kwargs):
             preset = preset | self.preset_on_grids
+        if has_pictures(space):
+            preset = preset | self.preset_on_pictures
         self.settings = Settings(defaults_for(space, preset, given), preset).changed(given)
         self.clock = Clock(self.settings)
         self._generators: dict[str, np.random.Generator] = {}

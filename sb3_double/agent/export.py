@@ -2,10 +2,13 @@
 
 import copy
 import io
+import keyword
 import os
+import re
 import warnings
 from collections.abc import Callable
 from importlib.util import find_spec
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +58,7 @@ class _Greedy(nn.Module):
             for key in self.keys
         )
 
-    def forward(self, observation: Tensor | None = None, /, **named: Tensor) -> dict[str, Tensor]:
-        raw = named if observation is None else named | {"": observation}
+    def forward(self, raw: dict[str, Tensor]) -> dict[str, Tensor]:
         obs = {
             key: normalize(raw[key].permute(0, 3, 1, 2) if key in self.transposed else raw[key])
             for key, normalize in zip(self.keys, self.normalizers, strict=True)
@@ -67,6 +69,28 @@ class _Greedy(nn.Module):
             scores = values.where(layout.legal_outputs(masks.flatten(1).bool()), -th.inf)
         action = layout.action_of(layout.best(scores)).to(th.from_numpy(np.zeros(0, layout.dtype)).dtype)
         return dict(zip(OUTPUTS, (action, layout.as_action_values(values)), strict=True))
+
+
+class _WithKeywords(nn.Module):
+    """Takes each input as an argument of its own, because a program would read the entries of a dict by their order."""
+
+    def __init__(self, greedy: _Greedy, names: list[str]) -> None:
+        super().__init__()
+        self.greedy = greedy
+        signature = Signature([Parameter(_identifier(name), Parameter.POSITIONAL_OR_KEYWORD) for name in names])
+
+        def forward(*arguments: Tensor, **keywords: Tensor) -> dict[str, Tensor]:
+            return self.greedy(dict(zip(names, signature.bind(*arguments, **keywords).args, strict=True)))
+
+        vars(forward)["__signature__"] = signature
+        self.forward = forward
+
+
+def _identifier(name: str) -> str:
+    plain = re.sub(r"\W", "_", name or "observation", flags=re.ASCII)
+    return (
+        plain if plain.isidentifier() and not keyword.iskeyword(plain) and plain != "self" else f"observation_{plain}"
+    )
 
 
 def export(model: Any, path: str | os.PathLike[str]) -> None:
@@ -122,16 +146,14 @@ def _examples(model: Any, raw: dict[str, Any]) -> Arrays:
 
 
 def _arguments(inputs: Arrays) -> tuple[tuple[Tensor, ...], dict[str, Tensor]]:
-    """A Dict's parts are keywords, because a program would read those of a dict by their order."""
-    named = {name: th.from_numpy(array) for name, array in inputs.items()}
+    """A single array is positional, and all else goes by name."""
+    named = {name and _identifier(name): th.from_numpy(array) for name, array in inputs.items()}
     return (named.pop(""),) if "" in named else (), named
 
 
 def _program(greedy: _Greedy, inputs: Arrays) -> th.export.ExportedProgram:
-    (arguments, named), shapes = _arguments(inputs), th.export.ShapesCollection()
-    for tensor in (*arguments, *named.values()):
-        shapes[tensor] = {0: th.export.Dim.DYNAMIC}
-    program = th.export.export(greedy, arguments, named, dynamic_shapes=shapes)
+    module, shapes = _WithKeywords(greedy, list(inputs)).eval(), [{0: th.export.Dim.DYNAMIC}] * len(inputs)
+    program = th.export.export(module, *_arguments(inputs), dynamic_shapes=shapes)
     program.example_inputs = None  # they are the user's data
     return program
 

@@ -29,6 +29,8 @@ _PLAIN_LAYERS = {
     *(nn.Embedding, nn.Conv1d, nn.MaxPool2d, nn.AvgPool2d),
 }
 
+USUAL_WIDTH = 64
+
 IN_USERS_TRAIN = contextvars.ContextVar("in_users_train", default=False)
 """Whether a subclass's own `train` is running."""
 
@@ -63,6 +65,7 @@ class QNetwork(StorablePolicy):
         standardize: bool = False,
         layer_norm: bool | str = False,
         branching: bool | None = None,
+        width: int | None = None,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__(
@@ -94,9 +97,10 @@ class QNetwork(StorablePolicy):
 
         hidden: list[HiddenLayer] = []
         if isinstance(extractor, Convolutions):
-            hidden.append((extractor.dense_width, nn.ReLU))
-        self.net_arch = net_arch if net_arch is not None else [] if hidden else [64, 64]
-        hidden += [(width, activation_fn) for width in self.net_arch]
+            is_given = "features_dim" in self.features_extractor_kwargs
+            hidden.append((width if width and not is_given else extractor.dense_width, nn.ReLU))
+        self.net_arch = net_arch if net_arch is not None else [] if hidden else [width or USUAL_WIDTH] * 2
+        hidden += [(size, activation_fn) for size in self.net_arch]
         self.head = Head(
             extractor.features_dim,
             hidden,

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from sb3_double.learning.actions import count_actions, dials
 from sb3_double.networks.extractors import is_grid, is_picture
+from sb3_double.networks.q_network import USUAL_WIDTH
 from sb3_double.options import OPTIONS, read_options
 from sb3_double.settings.resolved import Settings, Values
 
@@ -22,8 +23,12 @@ def _parts(space: spaces.Space | None) -> list[Any]:
     return list(space.values()) if isinstance(space, spaces.Dict) else [] if space is None else [space]
 
 
+def has_pictures(space: spaces.Space | None) -> bool:
+    return any(map(is_picture, _parts(space)))
+
+
 def has_only_grids(space: spaces.Space | None) -> bool:
-    return any(map(is_grid, _parts(space))) and not any(map(is_picture, _parts(space)))
+    return any(map(is_grid, _parts(space))) and not has_pictures(space)
 
 
 def defaults_for(space: spaces.Space | None, preset: Values, given: Values) -> Values:
@@ -54,8 +59,9 @@ def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps
         steps, earlier = max(DEFAULT_TIMESTEPS, 5 * settings.exploration_steps), 0
         warm_up = settings.exploration_steps // 6
     if "learning_rate" not in given:
-        rate = _RATE_ON_GRIDS if has_only_grids(space) else OPTIONS["learning_rate"].default
-        rate = _RATE_ON_PICTURES if any(map(is_picture, _parts(space))) else rate
+        rate = OPTIONS["learning_rate"].default * USUAL_WIDTH / max(settings.width or 0, USUAL_WIDTH)
+        rate = _RATE_ON_GRIDS if has_only_grids(space) else rate
+        rate = _RATE_ON_PICTURES if has_pictures(space) else rate
         values["learning_rate"] = rate * (2 if settings.n_atoms else 1)  # logits have further to go than values
         values["learning_rate_steps"] = max(steps, 500)  # or calls of a few steps would all be at the lowest rate
     if "train_freq" not in given:

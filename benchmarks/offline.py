@@ -1,0 +1,99 @@
+"""Learning from logs, beside d3rlpy's `DiscreteCQL`: the final greedy policy's return, and updates per second.
+
+python benchmarks/offline.py [--d3rlpy PYTHON] [--seeds 0 1 2 3 4] [--logs expert] [--set conservative=0]
+
+Each log has 20,000 steps of a hand-made rule, which takes a random action with some chance. d3rlpy pins Gymnasium, so
+`--d3rlpy` names the Python of an environment that has it.
+"""
+
+import argparse
+import pickle
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch as th
+import yaml
+from defaults import Problem, mean_return
+from gymnasium.envs.box2d.lunar_lander import heuristic
+
+import sb3_double
+
+N_STEPS, N_UPDATES = 20_000, 5_000
+RULES: dict[str, Callable[[Any], int]] = {
+    "CartPole-v1": lambda obs: int(obs @ [0.1, 0.5, 10, 2] > 0),
+    "LunarLander-v3": lambda obs: heuristic(SimpleNamespace(unwrapped=SimpleNamespace(continuous=False)), obs),
+}
+CHANCES = {
+    "CartPole-v1": {"random": 1.0, "middling": 0.6, "expert": 0.0},
+    "LunarLander-v3": {"random": 1.0, "middling": 0.3, "expert": 0.0},
+}
+
+
+def logged(env_id: str, chance: float, seed: int) -> Iterator[dict[str, np.ndarray]]:
+    env, rng, n_steps = gym.make(env_id), np.random.default_rng(seed), 0
+    while n_steps < N_STEPS:
+        observations, steps = [env.reset(seed=int(rng.integers(2**16)))[0]], []
+        while not steps or not any(steps[-1][2:]):
+            action = rng.integers(env.action_space.n) if rng.random() < chance else RULES[env_id](observations[-1])
+            obs, *outcome, _ = env.step(action)
+            observations.append(obs)
+            steps.append((action, *outcome))
+        n_steps += len(steps)
+        columns = map(np.array, (observations, *zip(*steps, strict=True)))
+        yield dict(zip(("observations", "actions", "rewards", "terminations", "truncations"), columns, strict=True))
+
+
+def ours(env_id: str, episodes: list[Any], seed: int, agent: str = "AutoDQN", **settings: Any) -> tuple[Any, float]:
+    model = getattr(sb3_double, agent)("MlpPolicy", env_id, seed=seed, device="cpu", **settings)
+    model.add_episodes(episodes)
+    start = time.process_time()
+    model.learn_offline(N_UPDATES)
+    return lambda rows: model.predict(rows, deterministic=True)[0], time.process_time() - start
+
+
+def theirs(python: str, episodes: list[Any], seed: int) -> tuple[Any, float]:
+    job = pickle.dumps(([{name: x.tolist() for name, x in each.items()} for each in episodes], seed, N_UPDATES))
+    script = Path(__file__).with_name("offline_peer.py")
+    layers, seconds = pickle.loads(subprocess.run([python, script], input=job, capture_output=True, check=True).stdout)
+
+    def act(rows: np.ndarray) -> np.ndarray:
+        for depth, (weight, bias) in enumerate(layers):
+            rows = (rows.clip(0) if depth else rows) @ np.transpose(weight) + bias
+        return rows.argmax(1)
+
+    return act, seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--d3rlpy", metavar="PYTHON")
+    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(5)))
+    parser.add_argument("--envs", nargs="+", default=list(RULES), choices=RULES)
+    parser.add_argument("--logs", nargs="+", default=["random", "middling", "expert"])
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
+    args = parser.parse_args()
+    changes = {key: yaml.safe_load(text) for key, text in (pair.split("=") for pair in args.set)}
+    th.set_num_threads(1)
+    print("agent,task,log,seed,return,updates_per_second")
+    for seed in args.seeds:
+        for env_id in args.envs:
+            for log in args.logs:
+                episodes = list(logged(env_id, CHANCES[env_id][log], seed))
+                print(f"log,{env_id},{log},{seed},{np.mean([each['rewards'].sum() for each in episodes]):.1f},")
+                results = {changes.get("agent", "AutoDQN"): ours(env_id, episodes, seed, **changes)}
+                if args.d3rlpy:
+                    results["DiscreteCQL"] = theirs(args.d3rlpy, episodes, seed)
+                for name, (act, seconds) in results.items():
+                    problem = Problem(lambda env_id=env_id: gym.make(env_id), 0)
+                    result = mean_return(problem, lambda _, rows, act=act: act(np.array(rows)))
+                    print(f"{name},{env_id},{log},{seed},{result:.1f},{N_UPDATES / seconds:.0f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
