@@ -22,6 +22,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import DQN, HerReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -53,14 +54,15 @@ Run = Callable[[int], object]
 class Free(VecEnv):
     """Environments that cost next to nothing, and whose episodes never end."""
 
-    def __init__(self, n_envs: int, n_keys: int = 0, n_actions: int = 4) -> None:
+    def __init__(self, n_envs: int, n_keys: int = 0, n_actions: int = 4, n_dials: int = 1) -> None:
         rows = np.random.default_rng(0).random((n_envs, 4 if n_keys else 8), np.float32)
         space: Any = spaces.Box(0, 1, rows.shape[1:])
         self.obs: Any = rows
         if n_keys:
             keys = [f"key{index}" for index in range(n_keys)]
             space, self.obs = spaces.Dict(dict.fromkeys(keys, space)), dict.fromkeys(keys, rows)
-        super().__init__(n_envs, space, spaces.Discrete(n_actions))
+        actions = spaces.Discrete(n_actions) if n_dials == 1 else spaces.MultiDiscrete([n_actions] * n_dials)
+        super().__init__(n_envs, space, actions)
         self.rest = np.ones(n_envs, np.float32), np.zeros(n_envs, bool), [{}] * n_envs
 
     def reset(self) -> Any:
@@ -112,6 +114,29 @@ def on_two_threads(agent: Any, **settings: Any) -> Run:
             run(steps)
 
     return threaded
+
+
+def with_dials(agent: Any, **settings: Any) -> Run:
+    """Here the baseline is our own agent with one dial."""
+    return training(DoubleDQN, partial(Free, 1, n_actions=5, n_dials=1 if agent is DQN else 10), **TEXTBOOK)
+
+
+def adding_a_log(agent: Any, length: int, **settings: Any) -> Run:
+    """The baseline joins the episodes' arrays and copies them into SB3's buffer, with no check."""
+    rng, size = np.random.default_rng(0), 1_000_000
+    steps = {"actions": rng.integers(4, size=length), "rewards": rng.random(length)}
+    steps |= dict.fromkeys(("terminations", "truncations"), np.arange(length) == length - 1)
+    episodes = [steps | {"observations": rng.random((length + 1, 8), np.float32)} for _ in range(size // length)]
+    model = agent("MlpPolicy", Free(1), **settings | {"buffer_size": size})
+
+    def copy(_: int) -> None:
+        buffer = ReplayBuffer(size, model.observation_space, model.action_space)
+        buffer.observations[:, 0] = np.concatenate([each["observations"][:-1] for each in episodes])
+        buffer.next_observations[:, 0] = np.concatenate([each["observations"][1:] for each in episodes])
+        for array, field in zip((buffer.actions, buffer.rewards, buffer.dones, buffer.timeouts), steps, strict=True):
+            array.ravel()[:] = np.concatenate([each[field] for each in episodes])
+
+    return copy if agent is DQN else lambda _: (model.replay_buffer.reset(), model.add_episodes(episodes))
 
 
 def predicting(agent: Any, **settings: Any) -> Run:
@@ -178,6 +203,9 @@ ROWS: dict[str, Callable[..., Run]] = {
     "CartPole, your own extractor": with_extractor(OwnExtractor),
     "CartPole, your own extractor, marked recordable": with_extractor(RecordableExtractor),
     "Bit flipping with HER": partial(training, make_env=bits, replay_buffer_class=HerReplayBuffer, learning_starts=20),
+    "Ten dials of five positions, beside one dial": with_dials,
+    "add_episodes, a million steps in episodes of 500": partial(adding_a_log, length=500),
+    "add_episodes, a million steps in episodes of 20": partial(adding_a_log, length=20),
     "predict on one observation": predicting,
     "measure_overestimation, beside evaluate_policy": measuring,
     "Saving a model": partial(with_files, job="save"),

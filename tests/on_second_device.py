@@ -17,7 +17,7 @@ PATH = Path(sys.argv[1]) / "run"
 
 
 def values(model, obs):
-    model.predict(obs, action_masks=np.ones((model.n_envs, 3), bool))
+    model.predict(obs, action_masks=np.ones((model.n_envs, model.q_net.layout.mask_width), bool))
     return model.q_values(obs)
 
 
@@ -25,14 +25,14 @@ def trains_resumes_and_moves(case, device):
     model, make_env = build(case, device=device, precision="float32", learning_starts=12)
     model.learn(48).save_checkpoint(PATH)
     assert model._n_updates and model.q_net.device == device
-    same, on_cpu = (type(model).load_checkpoint(PATH, make_env(), each) for each in (device, "cpu"))
+    same, on_cpu = (type(model).load_checkpoint(PATH, make_env(), each, trusted=True) for each in (device, "cpu"))
     obs = make_env().reset()
     np.testing.assert_allclose(values(on_cpu, obs), values(model, obs), atol=1e-4)
     for each in (model, same):
         each.train(2, 8)
     assert_same_weights(model, same)
     on_cpu.learn(12, reset_num_timesteps=False).save_checkpoint(PATH)
-    back = type(model).load_checkpoint(PATH, make_env(), device)
+    back = type(model).load_checkpoint(PATH, make_env(), device, trusted=True)
     assert back.learn(12, reset_num_timesteps=False)._n_updates > on_cpu._n_updates
 
 

@@ -103,7 +103,7 @@ def test_dueling_scales_the_gradient_into_the_extractor():
     model = DoubleDQN("CnnPolicy", Noise(GRID), dueling=True)
     q_net, obs = model.q_net, some_observations(model)
     weight = q_net.features_extractor.cnn[0].weight
-    (plain,) = th.autograd.grad(q_net.head(q_net.features_extractor(obs.float())[None], 1, None).sum(), weight)
+    (plain,) = th.autograd.grad(q_net.head(q_net.features_extractor(obs.float())[None], 1, None)[0].sum(), weight)
     (scaled,) = th.autograd.grad(q_net(obs).sum(), weight)
     th.testing.assert_close(scaled, plain / 2**0.5)
 

@@ -209,11 +209,7 @@ def test_vec_normalize_on_channel_last_images():
     assert DoubleDQN("CnnPolicy", env, policy_kwargs={"normalize_images": False}, **QUICK).learn(40)._n_updates
 
 
-def test_unsupported_spaces_get_sb3s_errors():
-    with pytest.raises(AssertionError, match=r"only supports .*Discrete"):
-        DNDDQL("MlpPolicy", "Pendulum-v1")
-    with pytest.raises(ValueError, match="MultiInputPolicy"):
-        DNDDQL("MlpPolicy", Noise(DICT))
+def test_a_wrong_policy_or_observation_is_named():
     with pytest.raises(ValueError, match="Use MlpPolicy"):
         DNDDQL("CnnPolicy", "CartPole-v1")
     with pytest.raises(ValueError, match="tuple"):

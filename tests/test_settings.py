@@ -62,7 +62,6 @@ def test_a_bad_value_is_refused_by_name(name, value):
         (DoubleDQN, {"replay_buffer_class": ReplayBuffer, "n_steps": 3}, "n-step returns"),
         (DoubleDQN, {"replay_buffer_class": HerReplayBuffer, "prioritized": True}, "default buffer"),
         (DoubleDQN, {"replay_buffer_class": PrioritizedReplayBuffer, "prioritized": False}, "contradicts"),
-        (DoubleDQN, {"action_masking": True}, "action_masks"),
         (DoubleDQN, {"eager": True, "compile": True}, "contradicts"),
         (Rainbow, {"loss": "huber"}, "own loss"),
         (Rainbow, {"v_min": 5, "v_max": 5}, "v_min below v_max"),

@@ -98,7 +98,7 @@ def _greedy(
 
 @th.no_grad()
 def _output_values(model: Any, observations: Any) -> np.ndarray:
-    if isinstance(model, ComposedDQN) and not model.branching:
+    if hasattr(model, "q_values") and not getattr(model, "branching", False):
         return model.q_values(observations)
     model.policy.set_training_mode(False)
     tensor, _ = model.policy.obs_to_tensor(observations)

@@ -297,7 +297,7 @@ class TimelineReplayBuffer(StockAttributes):
 
         return (DictReplayBufferSamples if self.timeline.is_dict else ReplayBufferSamples)(
             observations=observations(obs, self.obs_shape),
-            actions=to_device([actions.reshape(len(slots), -1)], self.device)[0],
+            actions=to_device([actions.reshape(-1, self.action_dim)], self.device)[0],
             next_observations=observations(next_obs, self.obs_shape),
             dones=column(self.timeline.terminated.take(last)),
             rewards=column(rewards),
