@@ -94,6 +94,16 @@ def test_evaluation_follows_its_protocol(tmp_path):
     assert endless == [450] * 12
 
 
+def test_dials_nested_observations_and_masks_in_info(tmp_path, monkeypatch, capsys):
+    changes = {"hyperparams": SMALL["hyperparams"] | {"action_masking": True}, "env_kwargs": {"bonus": 1}}
+    assert study(tmp_path, envs="Dials-v0", evaluation={"points": 1, "epsilon": 1}, **changes) == 0
+    assert np.mean(final_scores(tmp_path, "double_dqn/Dials-v0_1")) == pytest.approx(7.5, abs=0.7)
+    options = "enjoy --algo double_dqn --env Dials-v0 --no-render -n 5 -f"
+    monkeypatch.setattr(sys, "argv", [*options.split(), str(tmp_path / "runs")])
+    enjoy()
+    assert "Episode Length 5" in capsys.readouterr().out
+
+
 def test_an_atari_score_is_that_of_a_whole_game(tmp_path):
     protocol = {"epsilon": 1, "overestimation": False}
     content = {"algos": "dqn", "envs": "ALE/SpaceInvaders-v5", "seeds": 1, "evaluation": protocol}

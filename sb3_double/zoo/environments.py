@@ -8,10 +8,20 @@ import gymnasium as gym
 from rl_zoo3.utils import get_wrapper_class
 from stable_baselines3.common.env_util import make_vec_env
 
+from sb3_double.networks.nesting import is_nested
 from sb3_double.zoo.blocks import Block, listed
 
 _ATARI_SETTINGS = ("frameskip", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
 _skips_frames: dict[str, bool] = {}  # by wrappers, since a study would start the emulator for each game and agent
+
+
+def with_flat_observations(env_id: str, block: Block) -> Block:
+    """As a wrapper in the block, the flattening of Tuples and nested Dicts reaches every command of the Zoo."""
+    wrap = get_wrapper_class(block) or (lambda env: env)
+    with wrap(gym.make(env_id, **block.get("env_kwargs") or {})) as env:
+        if not is_nested(env.observation_space):
+            return block
+    return block | {"env_wrapper": [*listed(block.get("env_wrapper")), "sb3_double.FlattenNested"]}
 
 
 def policy_for(env_id: str, block: Block) -> str:

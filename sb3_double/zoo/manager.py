@@ -22,15 +22,13 @@ from rl_zoo3.utils import ALGOS, get_callback_list, get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.agent.masks import RecordActionMasks
 from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.options import NAMES
 from sb3_double.validation import whole
 from sb3_double.zoo.agents import is_ours, own_keywords, own_preset, parent_name, with_classes
 from sb3_double.zoo.blocks import HYPERPARAMS, Block, find_block, listed, overridden
-from sb3_double.zoo.environments import atari_arguments, policy_for, stacked_before_normalizing
+from sb3_double.zoo.environments import atari_arguments, policy_for, stacked_before_normalizing, with_flat_observations
 from sb3_double.zoo.lineage import EDITION, EarlierRun, open_curve, plain_arguments
-from sb3_double.zoo.playing import MaskEvaluations
 from sb3_double.zoo.seeds import FIRST_EVALUATION_SEED, OwnSeeds
 from sb3_double.zoo.yaml_input import read_number
 
@@ -83,6 +81,7 @@ class Manager(ExperimentManager):
         if self._is_atari:
             block["env_kwargs"] = atari_arguments(env_id, block)
         if "policy" not in block and not self._earlier:
+            block = with_flat_observations(env_id, block) if is_ours(self.algo) else block
             block["policy"] = policy_for(env_id, block)
         return block
 
@@ -107,7 +106,6 @@ class Manager(ExperimentManager):
         self.args.env_kwargs = dict(block.get("env_kwargs") or {})  # `record_video` reads only these
         self.eval_env_kwargs = self.args.env_kwargs | (self._eval_env_kwargs_args or {})
         self._changes = self._earlier.changes(block) if self._earlier else set()
-        self._is_masked = bool(block.get("action_masking"))
         print("Hyperparameters (a search overrides those that it tunes):")
         pprint(block)
         # The Zoo writes into the dicts that it gets.
@@ -125,11 +123,10 @@ class Manager(ExperimentManager):
         return arguments | schedule, *rest
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
-        inner, seed, is_masked = self.env_wrapper or (lambda env: env), self.seed, self._is_masked
+        inner, seed = self.env_wrapper or (lambda env: env), self.seed
 
         def wrap(env: gym.Env) -> gym.Env:
-            env = OwnSeeds(inner(env), seed, FIRST_EVALUATION_SEED if eval_env else 0)
-            return RecordActionMasks(env) if is_masked else env
+            return OwnSeeds(inner(env), seed, FIRST_EVALUATION_SEED if eval_env else 0)
 
         return self._create_envs_with(wrap, n_envs, eval_env, no_log)
 
@@ -162,8 +159,6 @@ class Manager(ExperimentManager):
         for callback in self.callbacks:
             if isinstance(callback, ResumeCallback):
                 callback.path = Path(self.save_path) / callback.path
-        if self._is_masked:
-            self.callbacks.append(MaskEvaluations())
         self._record(*result)
         return result
 
@@ -239,8 +234,6 @@ class Manager(ExperimentManager):
             for entry in listed(self.specified_callbacks)
             if not isinstance(get_callback_list({"callback": [entry]})[0], ResumeCallback)
         ]
-        if self._is_masked:
-            self.specified_callbacks.append("sb3_double.zoo.playing.MaskEvaluations")
         if self._hyperparams.pop("exploration_steps", None):
             raise ValueError("The search tunes exploration_fraction, so remove exploration_steps from the block.")
         if self.storage is not None and self.storage.startswith("sqlite:///"):

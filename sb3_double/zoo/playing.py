@@ -1,4 +1,4 @@
-"""Lets the Zoo's evaluations, `enjoy` and `record_video` play our agents, with masks and the user's own classes."""
+"""Lets the Zoo's `enjoy` and `record_video` play our agents, with masks and the user's own classes."""
 
 import functools
 import sys
@@ -8,37 +8,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from rl_zoo3.utils import ALGOS
-from sb3_contrib.common.maskable.utils import get_action_masks
-from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.agent.evaluation import Masked
 from sb3_double.zoo.agents import add_own_agent, is_dotted, is_ours
 from sb3_double.zoo.lineage import read_record
-
-
-class _Masked:
-    """Stands in for a model where the caller of `predict` knows nothing of masks."""
-
-    def __init__(self, model: Any, env: VecEnv) -> None:
-        self._model, self._env = model, env
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
-
-    def predict(self, *args: Any, **kwargs: Any) -> Any:
-        return self._model.predict(*args, **{"action_masks": get_action_masks(self._env)} | kwargs)
-
-
-class MaskEvaluations(BaseCallback):
-    """Gives the masks to the evaluations among a run's callbacks."""
-
-    def _on_training_start(self) -> None:
-        for callback in self.locals["callback"].callbacks:
-            if isinstance(callback, EvalCallback):
-                callback.model = _Masked(self.model, callback.eval_env)  # type: ignore[assignment]
-
-    def _on_step(self) -> bool:
-        return True
 
 
 def for_our_agents_too(create_test_env: Callable[..., VecEnv]) -> Callable[..., VecEnv]:
@@ -71,4 +45,4 @@ def for_our_agents_too(create_test_env: Callable[..., VecEnv]) -> Callable[..., 
 def _load(agent: Any, played_env: VecEnv, *args: Any, **kwargs: Any) -> Any:
     kwargs.pop("env", None)  # which only training needs
     model = agent.load(*args, **kwargs)
-    return _Masked(model, played_env) if model.action_masking else model
+    return Masked(model, played_env) if model.action_masking else model

@@ -9,10 +9,12 @@ import gymnasium as gym
 import numpy as np
 import torch as th
 from sb3_contrib import QRDQN
-from sb3_contrib.common.maskable.utils import get_action_masks
 from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.agent.algorithm import ComposedDQN
+from sb3_double.agent.masks import current_masks, prepare_for_masks
+from sb3_double.learning.actions import ActionLayout
 from sb3_double.learning.exploration import epsilon_greedy
 from sb3_double.overestimation import measure_overestimation
 from sb3_double.overestimation.environment import evaluation_env, global_generators_kept
@@ -116,17 +118,26 @@ def _play(
     """One whole game in each environment."""
     # Not the stream that Gymnasium makes of the same seed.
     rng = np.random.default_rng([seed, 1])
+    if is_masked := getattr(model, "action_masking", False):
+        prepare_for_masks(env)
     obs, state, starts = env.reset(), None, np.ones(env.num_envs, bool)
     games = [(scores, len(scores)) for scores in env.get_attr("game_scores")]
     numbers = [_InfoNumbers() for _ in games]
     while playing := [index for index, (scores, number) in enumerate(games) if len(scores) == number]:
-        masks = {"action_masks": get_action_masks(env)} if getattr(model, "action_masking", False) else {}
+        masks = {"action_masks": current_masks(env, obs)} if is_masked else {}
         actions, state = model.predict(obs, state, starts, deterministic=deterministic, **masks)
         if epsilon:
-            first, legal = model.action_space.start, masks.get("action_masks")
-            chosen = 1.0 * (actions[:, None] == first + np.arange(model.action_space.n))
-            actions = first + epsilon_greedy(chosen.copy, chosen.shape, epsilon, rng, legal)
+            _explore(model, actions, epsilon, rng, masks.get("action_masks"))
         obs, _, starts, infos = env.step(actions)
         for index in playing:
             numbers[index].add(infos[index])
     return [scores[number - 1] for scores, number in games], numbers
+
+
+def _explore(model: Any, actions: np.ndarray, epsilon: float, rng: np.random.Generator, masks: Any) -> None:
+    """Replace each action by a random legal one, with the chance `epsilon`."""
+    layout = model.q_net.layout if isinstance(model, ComposedDQN) else ActionLayout(model.action_space)
+    legal = None if masks is None else layout.legal_outputs(layout.checked_masks(masks, len(actions)))
+    scores = np.zeros((len(actions), layout.n_outputs))
+    choices, explorers = epsilon_greedy(scores.copy, layout, len(actions), epsilon, rng, legal)
+    actions[explorers] = layout.action_of(choices)[explorers]

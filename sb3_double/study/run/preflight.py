@@ -10,11 +10,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import psutil
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 
+from sb3_double.agent.evaluation import Masked
 from sb3_double.options import NAMES
 from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.foreign import reserved_bytes
@@ -88,6 +88,7 @@ def _buffer_bytes(model: Any) -> int:
     buffer = getattr(model, "replay_buffer", None) or getattr(model, "rollout_buffer", None)
     if not isinstance(buffer, TimelineReplayBuffer):
         return reserved_bytes(buffer) if buffer else 0
+    player = Masked(model, model.env) if model.action_masking else model
     before = model.env.reset()
-    after = model.env.step(np.full(model.n_envs, model.action_space.start))[0]
+    after = model.env.step(player.predict(before, deterministic=True)[0])[0]
     return buffer.bytes_when_full(before, after)

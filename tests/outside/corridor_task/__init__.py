@@ -65,6 +65,21 @@ class Strict(OnlyLeft):
         return np.zeros((16, 16, 3), np.uint8)
 
 
+class Dials(Corridor):
+    """Nested observations, two dials, and masks in `info` that leave the first dial only its last position."""
+
+    observation_space = gym.spaces.Tuple([Corridor.observation_space, gym.spaces.Dict(key=gym.spaces.Discrete(2))])
+    action_space = gym.spaces.MultiDiscrete([3, 2])
+
+    def reset(self, **kwargs):
+        return (super().reset(**kwargs)[0], {"key": 0}), {"action_mask": np.array([0, 0, 1, 1, 1])}
+
+    def step(self, action):
+        assert action[0] == 2
+        obs, *rest, _ = super().step(action[1])
+        return (obs, {"key": 1}), *rest, {"action_mask": np.array([0, 0, 1, 1, 1])}
+
+
 class Always(gym.ActionWrapper):
     def __init__(self, env, action):
         super().__init__(env)
@@ -113,4 +128,5 @@ def await_stop(provoke):
 
 gym.register("Corridor-v0", Corridor)
 gym.register("OnlyLeft-v0", OnlyLeft)
+gym.register("Dials-v0", Dials)
 gym.register("Strict-v0", Strict)
