@@ -212,7 +212,7 @@ def _read_zoo_yaml(path: Path) -> dict[str, Any]:
 
 def _fill_in_flags(results: list[Result]) -> None:
     """If a task reports only its successes, a run that never had one must count as 0, and not drop out."""
-    flags = defaultdict(set)
+    flags: dict[str, set[str]] = defaultdict(set)
     for run in results:
         flags[run.task].update(*run.flags.values())
     for run in results:
