@@ -6,21 +6,29 @@ theme:
   features: [content.code.copy]
 nav:
   - Start: index.md
-  - Choosing an agent: choosing.md
-  - Agents and options: agents.md
-  - Coming from SB3's DQN: from_sb3.md
-  - Overestimation: overestimation.md
-  - RL Zoo and Atari: zoo.md
-  - Comparing agents: studies.md
-  - Reports: reports.md
-  - Tuning: tuning.md
-  - From an idea to a figure: own_idea_tutorial.md
-  - Study reference: study_reference.md
-  - Saving: saving.md
-  - Results: results.md
-  - Speed and memory: speed.md
-  - Architecture: architecture.md
-  - API: api.md
+  - Solve your task:
+      - Choosing an agent: choosing.md
+      - Observations, actions and masks: spaces.md
+      - Saving and resuming: saving.md
+      - RL Zoo and Atari: zoo.md
+      - Coming from SB3's DQN: from_sb3.md
+  - Compare agents:
+      - Studies: studies.md
+      - Reports: reports.md
+      - Tuning: tuning.md
+      - Overestimation: overestimation.md
+  - Try your own idea:
+      - From an idea to a figure: own_idea_tutorial.md
+      - Write your own objective: objectives.md
+  - Learn from logs: logs.md
+  - Deploy an agent: deploy.md
+  - Reference:
+      - Agents and options: agents.md
+      - Study reference: study_reference.md
+      - Results: results.md
+      - Speed and memory: speed.md
+      - Architecture: architecture.md
+      - API: api.md
 hooks: [docs/readme_as_index.py]
 exclude_docs: "*.py"
 validation:
@@ -29,6 +37,7 @@ validation:
   anchors: warn
 markdown_extensions:
   - pymdownx.superfences
+  - pymdownx.snippets: {check_paths: true}
   - toc: {permalink: true}
 plugins:
   - search

@@ -24,4 +24,4 @@ class RewardHead(Objective):
 
 
 if __name__ == "__main__":
-    DNDDQL("MlpPolicy", "CartPole-v1", objective=RewardHead, verbose=1).learn(30_000, log_interval=50)
+    DNDDQL("MlpPolicy", "CartPole-v1", objective=RewardHead, verbose=1).learn(30_000)

@@ -25,4 +25,4 @@ class Munchausen(Objective):
 
 if __name__ == "__main__":
     model = DoubleDQN("MlpPolicy", "CartPole-v1", objective=Munchausen, objective_kwargs={"alpha": 0.5}, verbose=1)
-    model.learn(30_000, log_interval=50)
+    model.learn(30_000)

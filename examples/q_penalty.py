@@ -17,4 +17,4 @@ class QPenalty(Objective):
 
 
 if __name__ == "__main__":
-    DNDDQL("MlpPolicy", "CartPole-v1", objective=QPenalty, verbose=1).learn(30_000, log_interval=50)
+    DNDDQL("MlpPolicy", "CartPole-v1", objective=QPenalty, verbose=1).learn(30_000)

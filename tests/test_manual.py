@@ -8,8 +8,8 @@ import pytest
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 ROOT = Path(__file__).parents[1]
-# The figures have tests of their own.
-EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.py") if not path.name.startswith("figure_"))
+# The figures have tests of their own, and so does the tutorial on logs.
+EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.py") if not path.name.startswith(("figure_", "warehouse", "from_log")))
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in path.read_text("utf-8")
@@ -47,6 +47,14 @@ def test_a_pages_python(path, trained):
     for block in PYTHON_BLOCK.findall(path.read_text("utf-8")):
         exec(block, namespace)
     assert any(model._n_updates for model in trained)
+
+
+def test_the_tutorial_on_logs_beats_the_old_rule(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setattr("sys.argv", ["", "3000"])
+    runpy.run_path(str(ROOT / "examples" / "from_log_to_onnx.py"))
+    old, new = (float(number.replace(",", "")) for number in re.findall(r"\d,\d{3}", capsys.readouterr().out))
+    assert new > 1.05 * old
 
 
 def test_the_table_of_options_is_up_to_date():
