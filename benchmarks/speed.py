@@ -19,6 +19,7 @@ from contestants import (
     WORKLOADS,
     Train,
     Workload,
+    auto_on_atari,
     environment_alone,
     sb3_model,
     sb3_style,
@@ -90,6 +91,8 @@ def builders(name: str, device: str) -> dict[str, Callable[[], Train]]:
         build["SBX DQN"] = partial(sb3_style, sbx.DQN, workload, device)
     if find_spec("tianshou") and not workload.is_grid:
         build["Tianshou Double DQN"] = partial(tianshou_double_dqn, workload, device)
+    if name == "pong":
+        build["AutoDQN, as in its Zoo block"] = partial(auto_on_atari, workload, device)
     return build | {row: partial(sb3_style, OURS[row][0], workload, device, **OURS[row][1]) for row in ROWS[name]}
 
 

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
@@ -10,7 +11,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from tasks import DIALS, GRID, QUICK, VECTOR, Noise, scramble
 
 from sb3_double import DHDDQL, DNDDQL, DoubleDQN, Rainbow
@@ -86,6 +87,23 @@ print(*onnxruntime.InferenceSession("agent.onnx").run(["q_values"], hand)[0][0],
     *values, has_torch = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True).split()
     np.testing.assert_allclose(np.float32(values), model.q_values((20, 6, 0))[0, 0], atol=1e-5)
     assert has_torch == "False"
+
+
+def test_odd_keys_endless_bounds_and_a_stacked_mask(tmp_path):
+    class Odd(gym.ObservationWrapper):
+        observation_space = spaces.Dict(
+            dict.fromkeys(["温度", "a/b", "a_b", "class"], spaces.Box(-1e300, 1e300, (3,), np.float64))
+            | {"action_mask": spaces.Box(0, 1, (3,), np.int8)}
+        )
+
+        def observation(self, obs):
+            return dict.fromkeys(self.observation_space, obs) | {"action_mask": self.env.action_masks()}
+
+    env = VecFrameStack(make_vec_env(lambda: Odd(Noise(masked=True))), 2)
+    DoubleDQN("MlpPolicy", env, **QUICK | MASKED).learn(40).export(tmp_path / "agent.pt2")
+    rows = dict.fromkeys(["温度", "a_b", "observation_a_b", "observation_class"], th.zeros(3, 6).double())
+    masks = th.hstack([th.ones(3, 3), th.eye(3)]).to(th.int8)
+    assert th.export.load(tmp_path / "agent.pt2").module()(**rows, action_mask=masks)["action"].tolist() == [0, 1, 2]
 
 
 class Drifting(BaseFeaturesExtractor):

@@ -9,7 +9,9 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 ROOT = Path(__file__).parents[1]
 # The figures have tests of their own, and so does the tutorial on logs.
-EXAMPLES = sorted(path for path in (ROOT / "examples").glob("*.py") if not path.name.startswith(("figure_", "warehouse", "from_log")))
+EXAMPLES = sorted(
+    path for path in (ROOT / "examples").glob("*.py") if not path.name.startswith(("figure_", "warehouse", "from_log"))
+)
 PYTHON_BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if "```python" in path.read_text("utf-8")

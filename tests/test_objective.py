@@ -211,6 +211,32 @@ def test_files_keep_an_objective_but_run_it_only_on_trust(objective, tmp_path):
     assert Rainbow.load(tmp_path / "run", Noise(), objective=None).learn(40).objective is None
 
 
+class Centred(Objective):
+    recordable = True
+
+    def __init__(self, rate=0.1):
+        super().__init__()
+        self.register_buffer("mean", th.zeros(()))
+        self.register_buffer("weight", th.tensor(rate))
+        self.projection, self.calls = th.randn(3), 0
+
+    def target(self, step):
+        target, self.calls = super().target(step) - self.mean, self.calls + 1
+        self.mean.lerp_(step.rewards.mean(), self.weight)
+        return target
+
+
+def test_an_objective_with_state_is_never_recorded_and_new_arguments_reach_it(tmp_path):
+    with pytest.warns(UserWarning, match="keeps state"):
+        model = trained(DoubleDQN, Centred)
+    plain = trained(DoubleDQN, Centred, eager=True)
+    assert (model.objective.calls, model.objective.mean.item()) == (10, pytest.approx(plain.objective.mean.item()))
+    model.save(tmp_path / "model")
+    loaded = DoubleDQN.load(tmp_path / "model", objective=Centred, objective_kwargs={"rate": 0.5}).objective
+    assert (loaded.weight, loaded.mean, loaded.calls) == (0.5, model.objective.mean, 10)
+    assert th.equal(loaded.projection, model.objective.projection)
+
+
 class Broadcasting(Objective):
     def next_value(self, step):
         return step.next_q_values.amax(-1, keepdim=True)
@@ -259,7 +285,7 @@ def test_train_from_the_public_parts_is_the_agents_own():
             for batch, set_priorities in self.training_batches(gradient_steps, batch_size):
                 step = self.learner.step_for(batch)
                 errors = step.q_taken - step.rewards - step.discounts * step.next_value
-                self.learner.minimize((batch.weights * errors.square()).mean(1).sum())
+                self.learner.minimize((batch.weights * errors.square()).mean(1).sum(), step)
                 set_priorities(errors.detach().abs())
 
-    assert_same_weights(trained(Mine, None, **MIX), trained(DNDDQL, None, **MIX), atol=1e-4)
+    assert_same_weights(*(trained(agent, None, conservative=0.5, **MIX) for agent in (Mine, DNDDQL)), atol=1e-4)

@@ -12,7 +12,7 @@ from minari.data_collector import EpisodeBuffer
 from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from tasks import DIALS, NESTED, QUICK, VECTOR, Chain, Counter, Noise, StopAt, Watch, assert_same_weights, stored
 
 from sb3_double import DNDDQL, DoubleDQN, ResumeCallback, SpacesOnly
@@ -213,3 +213,32 @@ def test_a_model_without_an_environment_needs_data(tmp_path):
         model.learn_offline(5)
     model.add_episodes(numbered([3]))
     assert model.learn_offline(50, progress_bar=True)._n_updates == 50 and model.env is None
+
+
+def test_learn_does_not_take_an_interrupted_offline_run_for_its_own():
+    model = DoubleDQN("MlpPolicy", Counter())
+    model.add_episodes(numbered([30]))
+    model.learn_offline(200, StopAt(10))
+    model.learn(model.remaining_timesteps, watch := Watch(lambda m: m.exploration_rate), reset_num_timesteps=False)
+    assert set(watch.seen) == {0.05} and model.learning_rate == 1e-4
+
+
+def test_a_stock_buffer_has_room_beside_the_log():
+    model = DoubleDQN("MlpPolicy", Counter(), replay_buffer_class=NStepReplayBuffer, learning_starts=10**6)
+    model.replay_buffer = model._make_replay_buffer(50)
+    model.add_episodes(numbered([60]))
+    assert model.learn(40).replay_buffer.size() == 100
+
+
+def test_pictures_keep_their_axes_and_their_normalisation_is_not_kept_falsely(tmp_path):
+    env = VecNormalize(VecTransposeImage(make_vec_env(lambda: Noise(PICTURE))))
+    model = DoubleDQN("CnnPolicy", env, **QUICK)
+    model.add_episodes(episodes := list(logged(Noise(PICTURE), 2)))
+    model.save(tmp_path / "model")
+    loaded = DoubleDQN.load(tmp_path / "model", env)
+    loaded.add_episodes(episodes)
+    loaded.env = loaded._vec_normalize_env = None
+    with pytest.warns(UserWarning, match="now learns from raw observations"):
+        loaded.learn_offline(1, CheckpointCallback(1, tmp_path))
+    inputs = DoubleDQN.load(tmp_path / "rl_model_1_steps")._stored_inputs
+    assert inputs == {"space": PICTURE, "transposed": [""], "normalization": None}

@@ -1,11 +1,12 @@
 """Makes what users pass as `env` into a VecEnv that SB3 can train on."""
 
+import copy
 from typing import Any, NoReturn
 
 import gymnasium as gym
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 
 from sb3_double.agent.environments import protect_last_observations, quicken_copies
 from sb3_double.learning.actions import ACTION_SPACES
@@ -22,6 +23,13 @@ class SpacesOnly(gym.Env):
         raise ValueError("This model knows only its spaces. Call learn_offline, or give it an environment by set_env.")
 
     step = reset
+
+
+class StandIn(DummyVecEnv):
+    """For those parts of SB3 that ask for an environment where a model has none."""
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
+        super().__init__([lambda: SpacesOnly(copy.deepcopy(observation_space), action_space)])
 
 
 class FlattenNested(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):

@@ -16,24 +16,24 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, RolloutReturn, Schedule, TrainFreq
-from stable_baselines3.common.utils import FloatSchedule, configure_logger, set_random_seed, should_collect_more_steps
+from stable_baselines3.common.utils import FloatSchedule, configure_logger, should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from stable_baselines3.dqn import DQN
 
-from sb3_double.agent import building, collection, conversion, logged, model_file, offline, own_train
+from sb3_double.agent import acting, building, collection, conversion, logged, model_file, offline, own_train, planning
 from sb3_double.agent.adapters import as_vec_env
 from sb3_double.agent.attributes import expose_settings
 from sb3_double.agent.clock import Clock
 from sb3_double.agent.evaluation import mask_evaluations
 from sb3_double.agent.export import export
-from sb3_double.agent.hardware import require_compiler, warn_if_bfloat16_is_slower
+from sb3_double.agent.hardware import warn_if_bfloat16_is_slower
 from sb3_double.agent.learner import Learner
-from sb3_double.agent.masks import KEY, current_masks, has_mask_key, with_masks
+from sb3_double.agent.masks import current_masks, has_mask_key, mask_in, with_masks
 from sb3_double.agent.normalization import get_statistics, raw_observation, set_state, set_statistics
 from sb3_double.agent.return_range import set_range
 from sb3_double.learning.actions import dials
 from sb3_double.learning.batch import Batch
-from sb3_double.learning.exploration import Holds, epsilon_greedy
+from sb3_double.learning.exploration import Holds
 from sb3_double.learning.step import Progress
 from sb3_double.learning.targets import find_rule
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
@@ -42,7 +42,6 @@ from sb3_double.options import NAMES, Options, described
 from sb3_double.replay import buffer_file
 from sb3_double.replay.source import BatchSource, share_horizon, source_kind
 from sb3_double.saving.archive import File
-from sb3_double.saving.codec import refuse_withheld
 from sb3_double.settings import Settings
 from sb3_double.settings.defaults import (
     DEFAULT_TIMESTEPS,
@@ -52,7 +51,6 @@ from sb3_double.settings.defaults import (
     has_only_grids,
     has_pictures,
 )
-from sb3_double.settings.stored import NEEDED_ONLY_TO_TRAIN
 from sb3_double.validation import whole
 
 Observation = np.ndarray | dict[str, Any] | tuple[Any, ...]
@@ -268,7 +266,7 @@ class ComposedDQN(DQN):
         if self.env is None:
             raise ValueError("This model has no environment to learn in. Pass env to load, or call set_env.")
         building.check_environment(self.env, self.n_envs, self.settings)
-        self._prepare_run(total_timesteps, reset_num_timesteps)
+        planning.prepare_run(self, total_timesteps, reset_num_timesteps)
         resets_envs = reset_num_timesteps or self._last_obs is None
         if resets_envs:
             self.batch_source.truncate()
@@ -293,67 +291,11 @@ class ComposedDQN(DQN):
                 raise
         return result
 
-    def _prepare_run(self, n_steps: int, is_new_run: bool) -> None:
-        self._require_trainable()
-        self._follow_policys_device()
-        self._plan(n_steps, is_new_run)
-        self.batch_source.prepare(self.env)
-        if self._unused_seed is not None:
-            # For HER, dropout and environments that use the global generators. Building and loading leave them alone.
-            set_random_seed(self._unused_seed, using_cuda=self.device.type == "cuda")
-            self._unused_seed = None
-
     def _init_callback(self, callback: MaybeCallback, progress_bar: bool = False) -> BaseCallback:
         callback = super()._init_callback(callback, progress_bar)
         if self.action_masking:
             mask_evaluations(self, callback)
         return callback
-
-    def _require_trainable(self) -> None:
-        for name in (*NEEDED_ONLY_TO_TRAIN, "exploration_schedule"):
-            refuse_withheld(name, vars(self)[name])
-        if self.compile:
-            require_compiler(self.device)
-
-    def _follow_policys_device(self) -> None:
-        """After `policy.to(device)`, the batches and the optimizer's state must move too."""
-        device = self.policy.q_net.device
-        if device.type != self.device.type or self.device.index not in (None, device.index):
-            self.device = self.replay_buffer.device = device
-            self.policy.optimizer.load_state_dict(self.policy.optimizer.state_dict())
-            self.learner.objective.move_to(device)
-
-    def _plan(self, n_steps: int, is_new_run: bool) -> None:
-        clock, is_resumed = self.clock, not is_new_run and n_steps == self.remaining_timesteps
-        if is_new_run:
-            clock.restart()
-        elif not is_resumed:
-            # An interrupted schedule goes on from where it is. A finished one is laid over the longer run, as in SB3.
-            here = self.num_timesteps, self._current_progress_remaining
-            clock.progress_origin = here if self.remaining_timesteps else (0, 1.0)
-            if "learning_rate_steps" not in self.settings.given and not self.exploration_steps:
-                clock.start_ramp("rate", self.num_timesteps)
-        if not is_resumed:
-            self._derive_unset(n_steps, is_new_run or not self.num_timesteps)
-        if not self.clock.ramps["exploration"].fraction:
-            self.exploration_rate = self.exploration_initial_eps
-
-    def _derive_unset(self, n_steps: int, has_warm_up: bool) -> None:
-        earlier_steps = self.clock.steps_of_all_runs
-        values = defaults_for_run(self.settings, self.observation_space, self.n_envs, n_steps, earlier_steps)
-        if self.clock.has_learned_offline:  # a real plant should not pay for what the log has taught
-            values |= {"learning_starts": 0, "exploration_initial_eps": self.exploration_final_eps}
-        elif not has_warm_up:
-            del values["learning_starts"]
-        if self.learner.is_offline:
-            values = {name: values[name] for name in values.keys() & offline.DERIVED}
-        elif "buffer_size" not in self.settings.given:
-            values["buffer_size"] = self.batch_source.make_room(values["buffer_size"] + self.clock.n_logged)
-        before = copy.copy(self.settings)
-        self.settings.derive(values)
-        self._follow_settings(self.settings.differences(before))
-        if self.verbose and (chosen := [name for name in values if name not in self.settings.given]):
-            print("Chosen for this run:", ", ".join(f"{name}={values[name]:,}" for name in chosen))
 
     def collect_rollouts(
         self,
@@ -410,7 +352,7 @@ class ComposedDQN(DQN):
         is_warm_up = self.num_timesteps < learning_starts and not self.clock.has_learned_offline
         self._masks = current_masks(self.env, self._last_obs) if self.action_masking else None
         epsilon, rng = 1.0 if is_warm_up else self.exploration_rate, self._generators["exploration"]
-        actions = self._act(self._last_obs, epsilon, rng, self._masks, holds=self.longest_hold > 1)
+        actions = acting.act(self, self._last_obs, epsilon, rng, self._masks, holds=self.longest_hold > 1)
         return actions, actions.copy()  # a wrapper may write into the one that it gets
 
     def _store_transition(
@@ -460,7 +402,7 @@ class ComposedDQN(DQN):
         Meanwhile it keeps up the learning rate, the statistics of `standardize`, the count of updates and the log.
         """
         if not hasattr(self, "_logger"):  # called without `learn`
-            self._require_trainable()
+            planning.require_trainable(self)
             self._logger = configure_logger()
         source, learner = self.batch_source, self.learner
         if self._is_refilling() or not source.can_draw():
@@ -544,9 +486,9 @@ class ComposedDQN(DQN):
 
         :param action_masks: true for each legal action. A Dict observation may hold it under "action_mask".
         """
-        obs, is_batch = self._as_batch(observation)
+        obs, is_batch = acting.as_batch(self, observation)
         if action_masks is None and self.action_masking and has_mask_key(self.observation_space):
-            action_masks = obs[KEY].numpy(force=True)
+            action_masks = mask_in(obs, self.q_net.layout.mask_width).numpy(force=True)
         if action_masks is None and self.action_masking:
             warnings.warn(
                 "predict got no action_masks, so it may choose illegal actions. "
@@ -554,35 +496,10 @@ class ComposedDQN(DQN):
                 stacklevel=2,
             )
         epsilon = self.exploration_rate if self.evaluation_eps is None else self.evaluation_eps
-        actions = self._act(obs, epsilon, None if deterministic else self._generators["prediction"], action_masks)
+        actions = acting.act(
+            self, obs, epsilon, None if deterministic else self._generators["prediction"], action_masks
+        )
         return actions if is_batch else actions.squeeze(0), state
-
-    def _as_batch(self, observation: Any) -> tuple[Any, bool]:
-        """The rows, and whether there was a batch. Rows as the environment gives them stay arrays, which is quicker."""
-        space = self.observation_space
-        if type(observation) is np.ndarray and observation.dtype == space.dtype:
-            if observation.shape == space.shape:
-                return observation[None], False
-            if observation.shape[1:] == space.shape and len(observation) in (1, self.n_envs):
-                return observation, True
-        return self.policy.obs_to_tensor(observation)
-
-    def _act(
-        self, obs: Any, epsilon: float, rng: np.random.Generator | None, masks: Any, holds: bool = False
-    ) -> np.ndarray:
-        """Greedy without a generator. With one, each row has its own coin and its own noise."""
-        n_rows = len(next(iter(obs.values())) if isinstance(obs, dict) else obs)
-
-        def score() -> np.ndarray:
-            noise = [self.q_net.draw_noise(rng, n_rows)] if rng and self.noisy else []
-            return self.learner.scores(obs, *noise)
-
-        layout = self.q_net.layout
-        legal = None if masks is None else layout.legal_outputs(layout.checked_masks(masks, n_rows))
-        choices, explorers = epsilon_greedy(score, layout, n_rows, epsilon, rng, legal)
-        if holds and rng:
-            choices = self.holds.apply(choices, explorers, legal, self.longest_hold, rng)
-        return layout.action_of(choices).astype(layout.dtype, copy=False)
 
     def q_values(self, observation: Observation) -> np.ndarray:
         """Expected returns `[estimators, batch, actions]`, for observations as `predict` takes them.
@@ -591,12 +508,12 @@ class ComposedDQN(DQN):
         end, and a value is that of the position, with the other dials at the estimator's best.
         """
         network = self.policy.q_net
-        return network.action_values(network.returns.mean(self._outputs(observation))).cpu().numpy()
+        return network.action_values(network.returns.mean(acting.outputs(self, observation))).cpu().numpy()
 
     def action_value(self, observation: Observation, action: Any) -> np.ndarray:
         """Expected returns `[estimators, batch]` of one action for each observation, as `predict` returns it."""
         network = self.policy.q_net
-        values = network.returns.mean(self._outputs(observation)).cpu().numpy()
+        values = network.returns.mean(acting.outputs(self, observation)).cpu().numpy()
         sizes, starts = dials(self.action_space)
         positions = np.asarray(action, np.int64).reshape(-1, len(sizes)) - starts
         if ((positions < 0) | (positions >= sizes)).any():
@@ -605,14 +522,8 @@ class ComposedDQN(DQN):
 
     def return_distribution(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         """Possible returns and their probabilities, each `[estimators, batch, actions, atoms or quantiles]`."""
-        values, probabilities = self.policy.q_net.returns.distribution(self._outputs(observation))
+        values, probabilities = self.policy.q_net.returns.distribution(acting.outputs(self, observation))
         return values.cpu().numpy().copy(), probabilities.cpu().numpy()
-
-    @th.no_grad()
-    def _outputs(self, observation: Observation) -> th.Tensor:
-        network = self.policy.q_net
-        network.set_training_mode(False)
-        return network.outputs(network.preprocess(self.policy.obs_to_tensor(observation)[0]))
 
     @property
     def return_range(self) -> tuple[float, float] | None:

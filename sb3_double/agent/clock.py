@@ -33,6 +33,7 @@ class Clock:
         self.steps_of_all_runs = 0
         self.n_logged, self.has_learned_offline = 0, False
         """The transitions that came from logs, and whether the policy is worth following from the first step on."""
+        self.is_offline_run = False
         self.restart()
 
     def restart(self) -> None:

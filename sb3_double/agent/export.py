@@ -5,8 +5,9 @@ import io
 import keyword
 import os
 import re
+import unicodedata
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from inspect import Parameter, Signature
 from pathlib import Path
@@ -14,12 +15,13 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize, VecTransposeImage
+from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from torch import Tensor, nn
 
-from sb3_double.agent.adapters import SpacesOnly
-from sb3_double.agent.masks import KEY
+from sb3_double.agent.adapters import StandIn
+from sb3_double.agent.masks import KEY, mask_in
 from sb3_double.agent.normalization import set_statistics
 from sb3_double.agent.raw_inputs import describe, parts_of
 from sb3_double.saving.atomic import replacing
@@ -64,9 +66,12 @@ class _Greedy(nn.Module):
             for key, normalize in zip(self.keys, self.normalizers, strict=True)
         }
         values = scores = self.network.values(obs.get("", obs)).mean(0)
-        layout, masks = self.network.layout.on(values.device), raw[KEY] if self.is_masked else None
+        layout, masks = (
+            self.network.layout.on(values.device),
+            mask_in(raw, self.network.layout.mask_width) if self.is_masked else None,
+        )
         if masks is not None:
-            scores = values.where(layout.legal_outputs(masks.flatten(1).bool()), -th.inf)
+            scores = values.where(layout.legal_outputs(masks.bool()), -th.inf)
         action = layout.action_of(layout.best(scores)).to(th.from_numpy(np.zeros(0, layout.dtype)).dtype)
         return dict(zip(OUTPUTS, (action, layout.as_action_values(values)), strict=True))
 
@@ -77,7 +82,7 @@ class _WithKeywords(nn.Module):
     def __init__(self, greedy: _Greedy, names: list[str]) -> None:
         super().__init__()
         self.greedy = greedy
-        signature = Signature([Parameter(_identifier(name), Parameter.POSITIONAL_OR_KEYWORD) for name in names])
+        signature = Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in _identifiers(names)])
 
         def forward(*arguments: Tensor, **keywords: Tensor) -> dict[str, Tensor]:
             return self.greedy(dict(zip(names, signature.bind(*arguments, **keywords).args, strict=True)))
@@ -86,11 +91,14 @@ class _WithKeywords(nn.Module):
         self.forward = forward
 
 
-def _identifier(name: str) -> str:
-    plain = re.sub(r"\W", "_", name or "observation", flags=re.ASCII)
-    return (
-        plain if plain.isidentifier() and not keyword.iskeyword(plain) and plain != "self" else f"observation_{plain}"
-    )
+def _identifiers(names: Iterable[str]) -> list[str]:
+    taken: list[str] = []
+    for name in names:
+        plain = re.sub(r"\W", "_", unicodedata.normalize("NFKC", name or "observation"))
+        while not plain.isidentifier() or keyword.iskeyword(plain) or plain in ("self", *taken):
+            plain = f"observation_{plain}" if f"_{plain}".isidentifier() else "observation"
+        taken.append(plain)
+    return taken
 
 
 def export(model: Any, path: str | os.PathLike[str]) -> None:
@@ -121,7 +129,7 @@ def _normalizer(model: Any, state: dict[str, Any] | None) -> VecNormalize | None
     if state is None:
         return None
     keys = [name.removeprefix("observations/") for name in state["statistics"] if name != "returns"]
-    env = DummyVecEnv([lambda: SpacesOnly(copy.deepcopy(model.observation_space), model.action_space)])
+    env = StandIn(model.observation_space, model.action_space)
     normalizer = VecNormalize(env, **state["settings"], norm_obs_keys=None if keys == [""] else keys)
     set_statistics(normalizer, state["statistics"])
     return normalizer
@@ -131,6 +139,9 @@ def _examples(model: Any, raw: dict[str, Any]) -> Arrays:
     """The graph's inputs by name: random observations, and half of them real ones if the buffer has any."""
     rng, inputs, timeline = np.random.default_rng(0), {}, getattr(model.replay_buffer, "timeline", None)
     for key, part in parts_of(copy.deepcopy(raw["space"])).items():
+        if isinstance(part, spaces.Box) and part.dtype.kind == "f":  # a bound such as `finfo.max` means none
+            low, high = (np.where(np.abs(x) < 1e15, x, np.copysign(np.inf, x)) for x in (part.low, part.high))
+            part = spaces.Box(low, high, dtype=part.dtype)
         part.seed(0)
         rows = inputs[key] = np.array([part.sample() for _ in range(_ROWS_CHECKED)], part.dtype)
         if timeline and timeline.size:
@@ -141,14 +152,15 @@ def _examples(model: Any, raw: dict[str, Any]) -> Arrays:
         layout = model.q_net.layout
         masks = rng.random((_ROWS_CHECKED, layout.mask_width)) < 0.7
         masks[:, layout.offsets] |= ~np.logical_or.reduceat(masks, layout.offsets, axis=1)
-        inputs[KEY] = masks.reshape(inputs[KEY].shape).astype(inputs[KEY].dtype) if KEY in inputs else masks
+        inputs.setdefault(KEY, masks)
+        mask_in(inputs, layout.mask_width)[:] = masks
     return inputs
 
 
 def _arguments(inputs: Arrays) -> tuple[tuple[Tensor, ...], dict[str, Tensor]]:
     """A single array is positional, and all else goes by name."""
-    named = {name and _identifier(name): th.from_numpy(array) for name, array in inputs.items()}
-    return (named.pop(""),) if "" in named else (), named
+    named = dict(zip(_identifiers(inputs), map(th.from_numpy, inputs.values()), strict=True))
+    return (named.pop("observation"),) if "" in inputs else (), named
 
 
 def _program(greedy: _Greedy, inputs: Arrays) -> th.export.ExportedProgram:
@@ -190,7 +202,8 @@ def _check(model: Any, raw: dict[str, Any], normalizer: VecNormalize | None, inp
     parts |= {key: VecTransposeImage.transpose_image(parts[key]) for key in raw["transposed"]}
     obs: Any = parts.get("", parts)
     obs = normalizer.normalize_obs(obs) if normalizer else obs
-    wanted = model.predict(obs, deterministic=True, action_masks=inputs[KEY] if model.action_masking else None)[0]
+    masks = mask_in(inputs, model.q_net.layout.mask_width) if model.action_masking else None
+    wanted = model.predict(obs, deterministic=True, action_masks=masks)[0]
     with th.no_grad():
         wanted_values = model.q_net(model.policy.obs_to_tensor(obs)[0]).cpu().numpy()
     actions, values = run(inputs)

@@ -65,10 +65,9 @@ class Learner:
         self.prepare()
         return self.loss.step(batch, self.draw_noise())
 
-    def minimize(self, loss: Tensor) -> None:
-        """One gradient step on a loss of your own, with the agent's clipping and optimizer."""
-        self.prepare()
-        self._descend(backpropagate(loss, self._trained_parameters()))
+    def minimize(self, loss: Tensor, step: Step) -> None:
+        """One gradient step on a loss of your own, with the agent's conservative penalty, clipping and optimizer."""
+        self._descend(backpropagate(self.loss.with_penalty(loss, step), self._trained_parameters()))
 
     def _trained_parameters(self) -> list[Tensor]:
         return [*self.policy.q_net.parameters(), *self.objective.module.parameters()]

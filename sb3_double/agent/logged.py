@@ -7,7 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_double.agent.masks import KEY, as_mask, has_mask_key
+from sb3_double.agent.masks import KEY, as_mask, has_mask_key, mask_in
+from sb3_double.agent.raw_inputs import before_normalizing
 from sb3_double.learning.actions import ActionLayout, dials
 from sb3_double.networks.nesting import as_flat_observation
 from sb3_double.replay.episodes import Log, column, joined, listed_episodes, read_log, refuse_rows
@@ -16,8 +17,9 @@ from sb3_double.replay.filling import fill, slots_needed
 
 def add_episodes(model: Any, episodes: Any) -> None:
     episodes, space, normalizer = listed_episodes(episodes), model.observation_space, model.get_vec_normalize_env()
-    if normalizer and normalizer.norm_obs:
-        space = _raw_space(space, normalizer)
+    space = before_normalizing(space, normalizer)
+    if getattr(model.replay_buffer, "copy_info_dict", False):
+        raise ValueError("add_episodes stores no infos, which HER needs with copy_info_dict=True.")
     log = read_log(episodes, _observations(episodes, space), space, model.action_space)
     if model.action_masking:
         log.masks = _masks(episodes, log, space, model.action_space)
@@ -27,16 +29,6 @@ def add_episodes(model: Any, episodes: Any) -> None:
     model.clock.n_logged += slots_needed(log, model.n_envs)
     if normalizer and normalizer.training:
         _update_normalizer(normalizer, log)
-
-
-def _raw_space(space: Any, normalizer: VecNormalize) -> Any:
-    """`VecNormalize` declares a picture to be floats within its clipping range, but the buffer keeps it raw."""
-    if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, _raw_space(part, normalizer)) for key, part in space.items()])
-    is_redeclared = (
-        isinstance(space, spaces.Box) and len(space.shape) == 3 and (space.high == normalizer.clip_obs).all()
-    )
-    return spaces.Box(-np.inf, np.inf, space.shape, space.dtype) if is_redeclared else space
 
 
 def _observations(episodes: Sequence[Any], space: spaces.Space) -> dict[str, list[Any]]:
@@ -56,7 +48,7 @@ def _observations(episodes: Sequence[Any], space: spaces.Space) -> dict[str, lis
 def _masks(episodes: Sequence[Any], log: Log, space: spaces.Space, action_space: spaces.Space) -> np.ndarray:
     layout = ActionLayout(action_space, branching=True)
     if has_mask_key(space):
-        masks = log.observations[KEY].astype(bool).reshape(-1, layout.mask_width)
+        masks = mask_in(log.observations, layout.mask_width).astype(bool)
     else:
         arrays = [_masks_in(infos, index) for index, infos in enumerate(column(episodes, "infos"))]
         masks = joined(arrays, f"infos[{KEY!r}]", spaces.MultiBinary(layout.mask_width), log.lengths + 1).astype(bool)
@@ -83,8 +75,8 @@ def _make_room(model: Any, log: Log) -> None:
     wanted = n_stored + slots_needed(log, n_envs) + buffer.optimize_memory_usage * n_envs
     if wanted > capacity and "buffer_size" not in model.settings.given:
         capacity = model.batch_source.make_room(wanted)
-        if capacity < wanted and not n_stored:  # one of SB3's buffers, which cannot grow
-            buffer, capacity = model._make_replay_buffer(wanted), wanted
+        if capacity < wanted and not n_stored:  # one of SB3's buffers, which cannot grow later for the steps of `learn`
+            buffer = model._make_replay_buffer(capacity := wanted + capacity)
         model._adopt_buffer(buffer, truncate=False)
     if wanted > capacity:
         episode = log.lengths.cumsum().searchsorted(capacity - n_stored, "right").clip(max=len(log.lengths) - 1)

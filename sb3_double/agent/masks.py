@@ -22,6 +22,11 @@ def has_mask_key(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Dict) and KEY in space.spaces
 
 
+def mask_in(obs: Any, width: int) -> Any:
+    """From a batch of Dict observations. In a stack of frames, the newest mask comes last."""
+    return obs[KEY].reshape(obs[KEY].shape[0], -1)[:, -width:]
+
+
 def as_mask(given: Any) -> np.ndarray:
     """Gymnasium gives a tuple with a mask for each dial, and sb3-contrib lays them end to end."""
     is_by_dial = isinstance(given, tuple | list) and len(given) and np.ndim(given[0])
@@ -95,10 +100,10 @@ def prepare_for_masks(env: VecEnv) -> None:
 def current_masks(env: VecEnv, obs: Any) -> np.ndarray:
     """Of the states that a prepared environment is in, of which `obs` are the observations."""
     if has_mask_key(env.observation_space) and not isinstance(env.unwrapped, DummyVecEnv | SubprocVecEnv):
-        return obs[KEY]
+        return mask_in(obs, int(dials(env.action_space)[0].sum()))
     masks = env.env_method("action_masks")
     if any(mask is None for mask in masks):
-        raise ValueError(_NO_MASK)
+        raise ValueError(f"{_NO_MASK} It must also be reset after the agent gets it.")
     return np.array(masks)
 
 
@@ -110,7 +115,7 @@ def with_masks(
         after = [info[NEXT_MASKS_KEY] for info in infos]
     else:
         has_ended = dones & ~np.array([info.get("TimeLimit.truncated", False) for info in infos])
-        after = list(np.logical_or(next_obs[KEY].reshape(len(infos), -1), has_ended[:, None]))
+        after = list(np.logical_or(mask_in(next_obs, layout.mask_width), has_ended[:, None]))
     if any(mask is None for mask in after):
         raise ValueError(_NO_MASK)
     rows = zip(infos, masks, layout.checked_masks(after, len(infos)), strict=True)

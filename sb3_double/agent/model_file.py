@@ -156,7 +156,8 @@ def load(
         if keeps_episode:
             vars(model.holds).update(data["holds"])
         _restore_weights(model, weights, data["learner"], changed)
-        model.learner.objective.load_state_dict(data["learner"] and data["learner"]["objective"], changes)
+        if data["learner"]:
+            model.learner.objective.load_state_dict(data["learner"]["objective"], model.policy, model.settings, changes)
         model._stored_inputs = data["inputs"]
         _restore_normalization(model, data["normalization"], is_exact=kind == "checkpoint")
         if archive.kind == kind and buffer_file.MEMBER in archive.zip.namelist():

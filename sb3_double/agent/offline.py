@@ -9,12 +9,9 @@ from typing import Any
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ProgressBarCallback
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
-from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_double.agent.adapters import SpacesOnly
-
-DERIVED = "learning_rate", "learning_rate_steps", "target_update_interval"
-"""The unset values that follow the number of updates. The others concern collecting."""
+from sb3_double.agent.adapters import StandIn
+from sb3_double.agent.planning import prepare_run
 
 
 class _ProgressBar(ProgressBarCallback):
@@ -32,12 +29,14 @@ def learn_offline(
     reset_num_timesteps: bool,
     progress_bar: bool,
 ) -> None:
+    if model.replay_buffer.size() and not model.batch_source.can_draw() and model.partition:
+        raise ValueError(f"partition={model.partition!r} leaves an estimator without data. Add more episodes.")
     if not model.batch_source.can_draw():
         raise ValueError(
             "The replay buffer has too little to learn from. Call add_episodes or load_replay_buffer first."
         )
     with _offline(model), contextlib.ExitStack() as model._while_learning:
-        model._prepare_run(n_updates, reset_num_timesteps)
+        prepare_run(model, n_updates, reset_num_timesteps)
         total_timesteps = _start_counting(model, n_updates, reset_num_timesteps)
         if not model._custom_logger:
             model._logger = configure_logger(model.verbose, model.tensorboard_log, tb_log_name, reset_num_timesteps)
@@ -67,7 +66,7 @@ def learn_offline(
 def _offline(model: Any) -> Iterator[None]:
     env, model.learner.is_offline = model.env, True
     if env is None:  # SB3's callbacks ask for one
-        model.env = DummyVecEnv([lambda: SpacesOnly(model.observation_space, model.action_space)])
+        model.env = StandIn(model.observation_space, model.action_space)
     try:
         yield
     finally:

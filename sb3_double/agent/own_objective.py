@@ -1,9 +1,12 @@
 """Builds the objective that the settings name, and stores what it has learned or been told."""
 
+import contextlib
 import inspect
 import pkgutil
+import zlib
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch as th
 from gymnasium import spaces
@@ -13,7 +16,7 @@ from sb3_double.learning.objective import Objective, Sizes
 from sb3_double.learning.recordable import is_recordable
 from sb3_double.networks.policies import MlpPolicy
 from sb3_double.networks.seeding import DrawingFrom
-from sb3_double.saving.codec import all_withheld, refuse_withheld
+from sb3_double.saving.codec import all_withheld
 from sb3_double.settings import Settings
 from sb3_double.validation import nearest_hint
 
@@ -24,21 +27,26 @@ class OwnObjective:
     """The objective's parameters have their own optimizer, so that the policy and its file are the usual ones."""
 
     def __init__(self, policy: MlpPolicy, settings: Settings, generator: np.random.Generator) -> None:
-        self.module, self.optimizer = Objective(), None
+        self.module, self._seed = Objective(), 0
+        self.optimizer: th.optim.Optimizer | None = None
         self._is_withheld = any(all_withheld([settings.objective, settings.objective_kwargs]))
         self._unopened: dict[str, Any] | None = None
         """The state of an objective that may not run, which saving passes on."""
         if settings.objective and not self._is_withheld:
-            with DrawingFrom(int(generator.integers(2**63))):
-                self.module = _construct(settings.objective, settings.objective_kwargs or {})
-                self.module.build(_sizes(policy))
-            _refuse_what_it_cannot_do(self.module, policy, settings)
-            if weights := list(self.module.to(policy.q_net.device).parameters()):
-                self.optimizer = policy.make_optimizer(weights, 0.0)
-        self._at_first = self._attributes()
+            self._build(policy, settings, int(generator.integers(2**63)))
 
-    def _attributes(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self.module).items() if name not in _OF_EVERY_MODULE}
+    def _build(self, policy: MlpPolicy, settings: Settings, seed: int) -> None:
+        with DrawingFrom(seed):
+            self.module = _construct(settings.objective, settings.objective_kwargs or {})
+            self.module.build(_sizes(policy))
+        _refuse_what_it_cannot_do(self.module, policy, settings)
+        weights = list(self.module.to(policy.q_net.device).parameters())
+        self.optimizer = policy.make_optimizer(weights, 0.0) if weights else None
+        self._seed, self._at_first = seed, {name: _fingerprint(value) for name, value in self._contents().items()}
+
+    def _contents(self) -> dict[str, Any]:
+        attributes = {name: value for name, value in vars(self.module).items() if name not in _OF_EVERY_MODULE}
+        return attributes | self.module.state_dict()
 
     def move_to(self, device: th.device) -> None:
         self.module.to(device)
@@ -48,35 +56,42 @@ class OwnObjective:
     def state_dict(self) -> dict[str, Any] | None:
         if type(self.module) is Objective:
             return self._unopened
+        contents = self._contents()
         changed = {
-            name: value
-            for name, value in self._attributes().items()
-            # What can change in place may have done so.
-            if value is not self._at_first.get(name, ...)
-            or not (callable(value) or isinstance(value, int | float | str))
+            name: value for name, value in contents.items() if _fingerprint(value) != self._at_first.get(name, 0)
         }
         return {
             "name": type(self.module).__name__,
-            "attributes": changed,
-            "weights": dict(self.module.state_dict()),
+            "seed": self._seed,
+            "changed": changed,
             "optimizer": self.optimizer and self.optimizer.state_dict(),
         }
 
-    def load_state_dict(self, state: dict[str, Any] | None, changes: dict[str, Any]) -> None:
-        """:param changes: the settings given on loading, which win over the stored state"""
+    def load_state_dict(self, state: Any, policy: MlpPolicy, settings: Settings, changes: dict[str, Any]) -> None:
+        """The objective is built as it first was, or with new arguments, and then gets all that has changed since."""
         if self._is_withheld:
             self._unopened = state
             for withheld in all_withheld(state):
                 withheld.is_kept = True  # it can run only where the objective itself is trusted
         if state is None or state["name"] != type(self.module).__name__ or self._is_withheld:
             return
-        new_arguments = changes.get("objective_kwargs") or {}
-        attributes = {name: value for name, value in state["attributes"].items() if name not in new_arguments}
-        refuse_withheld("objective", attributes)
-        vars(self.module).update(attributes)
-        self.module.load_state_dict(state["weights"])
+        self._build(policy, settings, state["seed"])
+        weights, new_arguments = self.module.state_dict(), changes.get("objective_kwargs") or {}
+        for name, value in state["changed"].items():
+            if any(all_withheld(value)):
+                raise ValueError(f"The objective's {name} is a pickle. Load with trusted=True if you trust the file.")
+            if name not in new_arguments:
+                (weights if name in weights else vars(self.module))[name] = value
+        self.module.load_state_dict(weights)
         if self.optimizer and state["optimizer"] and not changes.keys() & {"optimizer", "optimizer_kwargs"}:
             self.optimizer.load_state_dict(state["optimizer"])
+
+
+def _fingerprint(value: Any) -> int | None:
+    """Tells whether a value has changed, also in place. What cannot be stored, such as an open file, never has."""
+    with contextlib.suppress(TypeError, cloudpickle.pickle.PicklingError):
+        return zlib.crc32(cloudpickle.dumps(value.numpy(force=True) if isinstance(value, th.Tensor) else value))
+    return None
 
 
 def _construct(objective: Any, arguments: dict[str, Any]) -> Objective:

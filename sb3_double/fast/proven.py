@@ -72,7 +72,9 @@ class Proven:
         if len(self.recordings) == _MOST_RECORDINGS:
             self.recordings.clear()
         self._debt += _COST_OF_RECORDING
-        return self.recordings.setdefault(key, self._record(inputs))
+        with self._watch.refusing_changes():
+            recording = self._record(inputs)
+        return self.recordings.setdefault(key, recording)
 
     def _record(self, inputs: Sequence[np.ndarray]) -> Recording | CompiledRecording:
         recording: Recording | CompiledRecording

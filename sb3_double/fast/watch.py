@@ -1,5 +1,7 @@
 """Notices whatever could make a network compute something else than when it was recorded."""
 
+import contextlib
+from collections.abc import Iterator
 from operator import attrgetter, getitem, is_
 from typing import Any
 
@@ -60,6 +62,23 @@ class Watch:
             return has_same_entries and self._look() == self._snapshot
         except KeyError:
             return False
+
+    @contextlib.contextmanager
+    def refusing_changes(self) -> Iterator[None]:
+        """Undoes what a call does to the module, and raises: a recording would not keep such state up."""
+        before = [(tensor, tensor.clone()) for tensor in self._tensors if not isinstance(tensor, nn.Parameter)]
+        try:
+            yield
+        finally:
+            is_same = self.is_unchanged and all(th.equal(tensor, value) for tensor, value in before)
+            if not is_same:
+                for tensor, value in before:
+                    tensor.detach().copy_(value)
+                for owner, key, value in zip(self._owners, self._keys, self._values, strict=True):
+                    if isinstance(owner, dict):
+                        owner[key] = value
+        if not is_same:
+            raise ValueError("a recordable module keeps state from call to call")
 
     @property
     def is_intercepted(self) -> bool:

@@ -54,12 +54,16 @@ class Loss(nn.Module):
         online: Any = self.online
         return Step(Passes(self, batch, noise), online.n_estimators, self.read_progress)
 
+    def with_penalty(self, loss: Tensor, step: Step) -> Tensor:
+        if not self.conservative:
+            return loss
+        step.log("conservative_penalty", penalty := conservative_penalty(step))
+        return loss + self.conservative * mean_over_rows(penalty, step)
+
     def forward(self, batch: Batch, noise: Noise) -> tuple[Tensor, Errors]:
         step = self.step(batch, noise)
         loss, row_losses, targets = self.objective(step)
-        if self.conservative:
-            step.log("conservative_penalty", penalty := conservative_penalty(step))
-            loss = loss + self.conservative * mean_over_rows(penalty, step)
+        loss = self.with_penalty(loss, step)
 
         with th.no_grad():
             returns, predicted, next_values = step.returns, step.passes.taken, step.passes.bootstrap[1]

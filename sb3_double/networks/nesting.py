@@ -48,8 +48,10 @@ def as_flat_observation(obs: Any, space: spaces.Dict) -> dict[str, Any]:
     if isinstance(obs, list) and obs and all(isinstance(row, tuple | dict) for row in obs):
         rows = [as_flat_observation(row, space) for row in obs]
         return {key: np.array([row[key] for row in rows]) for key in space}
-    has_parts = isinstance(obs, Mapping | tuple | list) or np.ndim(obs) == 1
-    flat = flattened(obs, space.keys()) if has_parts else {}
+    has_parts = isinstance(obs, Mapping | tuple) or (isinstance(obs, list | np.ndarray) and all(map(np.isscalar, obs)))
+    if not has_parts:
+        raise ValueError(f"An observation with the parts {list(space)} must be a dict or a tuple, or a list of those.")
+    flat = flattened(obs, space.keys())
     if flat.keys() != space.keys():
         is_reset = isinstance(obs, tuple) and len(obs) == 2 and isinstance(obs[1], dict)
         hint = " Gymnasium's reset() returns (obs, info): pass obs alone." if is_reset else ""

@@ -24,6 +24,8 @@ def fill(buffer: Any, log: Log) -> None:
     if n_envs > 1:
         steps = np.arange(slots_needed(log, n_envs)).reshape(n_envs, -1).T.ravel() % n_steps
     states, ends, terminated = log.states()[steps], log.last_steps()[steps], log.terminations[steps]
+    if not buffer.handle_timeout_termination:
+        terminated = ends.copy()
     ends[-n_envs:] = True
     columns = {
         "actions": log.actions[steps],
@@ -33,7 +35,7 @@ def fill(buffer: Any, log: Log) -> None:
     }
     if log.masks is not None:
         columns |= {"masks": log.masks[states], "next_masks": log.masks[states + 1] | terminated[:, None]}
-    has_our_add = type(buffer).add is TimelineReplayBuffer.add and buffer.handle_timeout_termination
+    has_our_add = type(buffer).add is TimelineReplayBuffer.add
     if has_our_add and all(type(store) is ArrayStore for store in buffer.timeline.stores.values()):
         _write_at_once(buffer, log, states, columns)
     else:

@@ -45,7 +45,7 @@ class Withheld:
 def all_withheld(value: Any) -> Iterator[Withheld]:
     if isinstance(value, Withheld):
         yield value
-    elif isinstance(value, dict | list | tuple | deque | set) or getattr(value, "dtype", None) == np.dtype(object):
+    elif isinstance(value, dict | list | tuple | deque | set) or (type(value) is np.ndarray and value.dtype == object):
         for item in value.values() if isinstance(value, dict) else value:
             yield from all_withheld(item)
 

@@ -1,0 +1,12 @@
+# AutoDQN without each of its ingredients, on the episodes of auto.yml.
+algos:
+  - {name: no held exploration, algo: auto_dqn, hyperparams: {longest_hold: 1}}
+  - {name: one-step returns, algo: auto_dqn, hyperparams: {n_steps: 1}}
+  - {name: no dueling, algo: auto_dqn, hyperparams: {dueling: false}}
+  - {name: no double target, algo: auto_dqn, hyperparams: {selector: target}}
+  - {name: width 64, algo: auto_dqn, hyperparams: {width: 64}}
+envs:
+  - {env: Acrobot-v1, n_timesteps: 50_000}
+  - {env: MountainCar-v0, n_timesteps: 120_000}
+seeds: 3
+evaluation: {points: 5, episodes: 3, overestimation: false}
