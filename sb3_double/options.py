@@ -186,6 +186,10 @@ class Options(TypedDict, total=False):
             None, "The steps over which the rate falls to a fortieth. It is chosen if `learning_rate` is unset too."
         ),
     ]
+    buffer_fraction: Annotated[
+        Annotated[Fraction, Field(gt=0)],
+        Option(1.0, "The share of the run that the buffer holds, if `buffer_size` is unset.", "on load"),
+    ]
     exploration_steps: Annotated[
         Count | None, Option(None, "The steps over which ε falls, in place of `exploration_fraction`.")
     ]

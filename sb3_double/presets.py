@@ -18,10 +18,11 @@ class AutoDQN(ComposedDQN):
         "dueling": "mean",
         "n_steps": 3,
         "longest_hold": 100,
-        "exploration_final_eps": 0.01,
+        "buffer_fraction": 0.33,
         "width": 128,
     }
-    preset_on_pictures: ClassVar[Defaults] = {"width": 256}
+    preset_on_grids: ClassVar[Defaults] = {"buffer_fraction": 1.0, "exploration_final_eps": 0.01}
+    preset_on_pictures: ClassVar[Defaults] = preset_on_grids | {"width": 256}
 
 
 class DoubleDQN(ComposedDQN):

@@ -4,6 +4,7 @@ algos:
   - {name: one-step returns, algo: auto_dqn, hyperparams: {n_steps: 1}}
   - {name: no dueling, algo: auto_dqn, hyperparams: {dueling: false}}
   - {name: no double target, algo: auto_dqn, hyperparams: {selector: target}}
+  - {name: whole run in the buffer, algo: auto_dqn, hyperparams: {buffer_fraction: 1}}
   - {name: width 64, algo: auto_dqn, hyperparams: {width: 64}}
 envs:
   - {env: Acrobot-v1, n_timesteps: 50_000}

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from tasks import GRID, IMAGE, QUICK, VECTOR, Counter, Noise, StopAt, Watch, policy_for, stored
 
-from sb3_double import DHDDQL, DoubleDQN
+from sb3_double import DHDDQL, AutoDQN, DoubleDQN
 
 FOLLOWING = "learning_starts", "buffer_size", "target_update_interval", "learning_rate_steps"
 
@@ -135,3 +135,20 @@ def test_every_picture_gets_a_moderate_network_that_sees_every_pixel(shape, dtyp
 )
 def test_two_heads_on_a_grid_share_only_the_convolution(policy, space, shared):
     assert DHDDQL(policy, Noise(space)).shared_layers == shared
+
+
+def test_auto_dqn_follows_the_observations_and_never_forgets_a_log():
+    def planned(model):
+        return model.learn(90_000, StopAt(1)).buffer_size, model.q_net.head.output.n_in, model.learning_rate
+
+    assert planned(AutoDQN("MlpPolicy", Noise())) == (29_700, 128, 1e-3)
+    assert planned(AutoDQN("MlpPolicy", Noise(), width=32, buffer_fraction=0.5)) == (45_000, 32, 2e-3)
+    assert planned(AutoDQN("CnnPolicy", Noise(IMAGE))) == (90_000, 256, 5e-4)
+    own = {"features_extractor_kwargs": {"features_dim": 7}}
+    assert planned(AutoDQN("CnnPolicy", Noise(GRID), policy_kwargs=own)) == (90_000, 7, 1e-3)
+    model, flags = (
+        AutoDQN("MlpPolicy", Noise()),
+        dict.fromkeys(("actions", "rewards", "terminations", "truncations"), (0,)),
+    )
+    model.add_episodes([flags | {"observations": np.zeros((2, 3))}])
+    assert planned(model)[0] >= 90_001

@@ -66,8 +66,8 @@ def _plan(model: Any, n_steps: int, is_new_run: bool) -> None:
 
 
 def _derive_unset(model: Any, n_steps: int, has_warm_up: bool) -> None:
-    earlier_steps = model.clock.steps_of_all_runs
-    values = defaults_for_run(model.settings, model.observation_space, model.n_envs, n_steps, earlier_steps)
+    earlier_steps, has_log = model.clock.steps_of_all_runs, model.clock.n_logged > 0
+    values = defaults_for_run(model.settings, model.observation_space, model.n_envs, n_steps, earlier_steps, has_log)
     if not has_warm_up:
         del values["learning_starts"]
     if model.learner.is_offline:

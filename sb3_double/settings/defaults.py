@@ -52,7 +52,9 @@ def defaults_for_actions(settings: Settings, space: spaces.Space) -> Values:
     return {"branching": is_large} if settings.branching is None and n_dials > 1 else {}
 
 
-def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps: int, earlier: int = 0) -> Values:
+def defaults_for_run(
+    settings: Settings, space: spaces.Space, n_envs: int, steps: int, earlier: int = 0, has_log: bool = False
+) -> Values:
     """For a run of `steps` more, after the agent has trained for `earlier` steps."""
     given, values, warm_up = settings.given, {}, steps // 30
     if settings.exploration_steps:  # then nothing may depend on how the run is divided into calls of `learn`
@@ -71,7 +73,8 @@ def defaults_for_run(settings: Settings, space: spaces.Space, n_envs: int, steps
     total = earlier + steps
     step_bytes = sum(math.prod(part.shape) * part.dtype.itemsize for part in _parts(space))
     # Growing copies the buffer, so a run in many pieces doubles it.
-    wanted = 10_000 * 2 ** math.ceil(math.log2(max(total / 10_000, 1))) if earlier else max(total, 10_000)
+    kept = max(total if has_log else round(total * settings.buffer_fraction), 10_000)  # a log would be the first to go
+    wanted = 10_000 * 2 ** math.ceil(math.log2(kept / 10_000)) if earlier else kept
     capacity = min(wanted, _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES // max(step_bytes, 1))
     return values | {
         "learning_starts": min(warm_up, 20_000),
