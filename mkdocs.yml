@@ -37,7 +37,6 @@ validation:
   anchors: warn
 markdown_extensions:
   - pymdownx.superfences
-  - pymdownx.snippets: {check_paths: true}
   - toc: {permalink: true}
 plugins:
   - search

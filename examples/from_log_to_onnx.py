@@ -14,7 +14,6 @@ from sb3_double import AutoDQN, SpacesOnly
 
 n_updates = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000
 
-# --8<-- [start:log]
 rng = np.random.default_rng(0)
 
 
@@ -24,17 +23,13 @@ def buyer(stock: np.ndarray) -> np.ndarray:
 
 
 episodes = [play(buyer, seed) for seed in range(400)]
-# --8<-- [end:log]
 
-# --8<-- [start:learn]
 task = SpacesOnly(spaces.Box(0, 100, (2,)), spaces.MultiDiscrete([5, 5]))
 model = AutoDQN("MlpPolicy", task, gamma=0.9, seed=0)
 model.add_episodes(episodes)
 model.learn_offline(n_updates)
 model.export("orders.onnx")
-# --8<-- [end:learn]
 
-# --8<-- [start:deploy]
 session = onnxruntime.InferenceSession("orders.onnx")
 
 
@@ -44,4 +39,3 @@ def deployed(stock: np.ndarray) -> np.ndarray:
 
 
 print(f"The old rule earns {yearly_profit(old_rule):,.0f} a year, and the ONNX file {yearly_profit(deployed):,.0f}.")
-# --8<-- [end:deploy]

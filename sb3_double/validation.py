@@ -51,7 +51,7 @@ def read(name: str, value: Any, kind: Any) -> Any:
             wanted = wanted.replace(pydantics, ours)
         has_separator = isinstance(value, str) and _IN_THOUSANDS.fullmatch(value)
         hint = " Write it without a thousands separator." if has_separator else ""
-        raise ValueError(f"{name} must be {wanted}, not {value!r}.{hint}") from None
+        raise ValueError(f"{name} must be {wanted}, not {repr(value)[:200]}.{hint}") from None
 
 
 @functools.cache

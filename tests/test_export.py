@@ -80,6 +80,7 @@ def test_both_formats_from_a_file_without_its_environment(agent, policy, task, n
 def test_onnx_needs_neither_torch_nor_sb3(tmp_path):
     model = lively(DoubleDQN("MlpPolicy", "Blackjack-v1", **QUICK))
     model.export(tmp_path / "agent.onnx")
+    assert onnxruntime.InferenceSession(tmp_path / "agent.onnx").get_inputs()[0].shape == ["batch"]
     code = """
 import sys, numpy, onnxruntime
 hand = {"0": [20], "1": [6], "2": [0]}

@@ -57,9 +57,18 @@ def test_the_tutorial_on_logs_beats_the_old_rule(monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples" / "from_log_to_onnx.py"))
     old, new = (float(number.replace(",", "")) for number in re.findall(r"\d,\d{3}", capsys.readouterr().out))
     assert new > 1.05 * old
+    page, script = ((ROOT / name).read_text("utf-8") for name in ("docs/logs.md", "examples/from_log_to_onnx.py"))
+    assert [block in script for block in re.findall(r"```py\n(.*?)```", page, re.DOTALL)] == [True] * 3
 
 
 def test_the_table_of_options_is_up_to_date():
     page = (ROOT / "docs" / "agents.md").read_text("utf-8")
     with_table = runpy.run_path(str(ROOT / "docs" / "options_table.py"))["with_table"]
     assert with_table(page) == page, "Run python docs/options_table.py"
+
+
+def test_the_tables_of_results_are_up_to_date():
+    page = (ROOT / "docs" / "results.md").read_text("utf-8")
+    script = runpy.run_path(str(ROOT / "docs" / "result_tables.py"))
+    assert len(script["MARKED"].findall(page)) == len(script["TABLES"])
+    assert script["with_tables"](page) == page, "Run python docs/result_tables.py"

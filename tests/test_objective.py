@@ -237,6 +237,17 @@ def test_an_objective_with_state_is_never_recorded_and_new_arguments_reach_it(tm
     assert th.equal(loaded.projection, model.objective.projection)
 
 
+def test_an_agents_own_keyword_reaches_its_objective_on_loading(tmp_path):
+    class Mine(DoubleDQN):
+        def __init__(self, *args, alpha=0.5, **kwargs):
+            self.alpha = alpha
+            super().__init__(*args, objective=Munchausen, objective_kwargs={"alpha": alpha}, **kwargs)
+
+    Mine("MlpPolicy", Noise(), alpha=0.7, **QUICK).save(tmp_path / "model")
+    assert Mine.load(tmp_path / "model", Noise()).learn(24).objective.alpha == 0.7
+    assert Mine.load(tmp_path / "model", alpha=0.1).objective.alpha == 0.1
+
+
 class Broadcasting(Objective):
     def next_value(self, step):
         return step.next_q_values.amax(-1, keepdim=True)

@@ -3,6 +3,7 @@
 import copy
 import io
 import keyword
+import logging
 import os
 import re
 import unicodedata
@@ -189,8 +190,15 @@ def _to_onnx(greedy: _Greedy, inputs: Arrays) -> tuple[bytes, Run]:
     names = [name or "observation" for name in inputs]
     for name in set(names) & set(OUTPUTS):
         raise ValueError(f"The observation's key {name!r} is also an output's name, which ONNX forbids. Use .pt2.")
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # from within torch
-        program: Any = th.onnx.export(_program(greedy, inputs), input_names=names, output_names=OUTPUTS, verbose=False)
+    logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)  # it misses torchvision
+    with warnings.catch_warnings(action="ignore"):  # torch's own deprecations, and that the inputs share an axis
+        program: Any = th.onnx.export(
+            _program(greedy, inputs),
+            input_names=names,
+            output_names=OUTPUTS,
+            dynamic_shapes=[{0: "batch"}] * len(names),
+            verbose=False,
+        )
     content = program.model_proto.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     return content, lambda rows: session.run(OUTPUTS, dict(zip(names, rows.values(), strict=True)))

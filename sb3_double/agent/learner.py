@@ -25,7 +25,7 @@ try:
 except (ImportError, AttributeError):  # the folder is gone, or torch has moved something that it uses
     Shortcuts = None  # type: ignore[assignment, misc]
 
-_CONSERVATIVE_OFFLINE = 0.02
+_CONSERVATIVE_OFFLINE = 0.01
 
 
 class Learner:

@@ -1,5 +1,7 @@
 """Models and checkpoints in the stored format."""
 
+import functools
+import inspect
 import warnings
 from typing import Any
 
@@ -133,6 +135,7 @@ def load(
         model = unbuilt(cls, data["policy_class"], env, spaces, data["n_envs"], device)
 
         schedule = changes.pop("exploration_schedule", data.get("own_exploration"))
+        changes = _set_by_subclass(model, data, changes) | changes
         changes = _restore_attributes(model, data["attributes"], changes)
         defaults = defaults_for(model.observation_space, cls.preset, data["settings"])
         stored = stored_settings.read(data, defaults, trusted)
@@ -197,6 +200,21 @@ def _apply_replacements(data: dict[str, Any], replacements: dict[str, Any]) -> d
     if "policy_kwargs" in replacements:
         data["settings"]["policy_kwargs"] = replacements["policy_kwargs"]
     return {name: value for name, value in replacements.items() if name in NAMES}
+
+
+def _set_by_subclass(model: Any, data: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A subclass's constructor may name the objective, which then needs no trust, or derive settings from a keyword."""
+    cls = type(model)
+    parameters = inspect.signature(cls.__init__).parameters
+    stored = {name: value for name, value in data["attributes"].items() if name in parameters}
+    after, names = model.settings, set()
+    if new := {name: changes[name] for name in changes.keys() & stored.keys()}:
+        build = functools.partial(cls, policy=data["policy_class"], env=model.env, _init_setup_model=False)
+        after = build(**stored | new).settings
+        names = after.differences(build(**stored).settings)
+    if after.objective and after.objective == data["settings"].get("objective"):
+        names.add("objective")
+    return {name: getattr(after, name) for name in names}
 
 
 def _restore_attributes(model: Any, attributes: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
