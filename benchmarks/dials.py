@@ -35,7 +35,7 @@ if __name__ == "__main__":
     args = parser.parse_args()
     changes = {key: yaml.safe_load(text) for key, text in (pair.split("=") for pair in args.set)}
     th.set_num_threads(1)
-    print(f"agent,steps,seed,profit\nold rule,0,,{yearly_profit(old_rule, N_PRODUCTS):.0f}")
+    print(f"agent,timesteps,seed,profit\nthe old rule,0,,{yearly_profit(old_rule, N_PRODUCTS):.0f}")
     for seed in args.seeds:
         print(f"AutoDQN,{STEPS // 2},{seed},{profit(AutoDQN, STEPS // 2, seed, **changes):.0f}", flush=True)
         if not changes:

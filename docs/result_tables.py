@@ -1,45 +1,75 @@
-"""Writes the marked tables of results.md from the files in studies/results: python docs/result_tables.py"""
+"""Writes the manual's marked tables from the files in studies/results: python docs/result_tables.py"""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
+from scipy import stats
 
-PAGE = Path(__file__).with_name("results.md")
-RESULTS = PAGE.parents[1] / "studies" / "results"
+DOCS = Path(__file__).parent
+RESULTS = DOCS.parent / "studies" / "results"
 MARKED = re.compile(r"(<!-- table: (\w+) -->\n\n)(?:\|.*\n)*")
 
-# File: the columns that name a table's rows, the one that names its columns, and the one with the figures.
-TABLES = {
-    "auto": (["task", "timesteps"], "agent", "score"),
-    "auto_held_out": (["task"], "agent", "score"),
-    "auto_ablation": (["agent"], "task", "score"),
-    "auto_pixels": (["task", "timesteps"], "agent", "score"),
-    "dials": (["agent", "steps"], "task", "profit"),
-    "offline": (["task", "log"], "agent", "return"),
-}
+
+def number(value: float, size: float) -> str:
+    decimals = 2 if abs(size) < 2 else 1 if abs(size) < 50 else 0
+    return f"{value:z,.{decimals}f}".replace("-", "−")
 
 
-def number(value: float, largest: float) -> str:
-    return f"{value:,.{2 if largest < 2 else 1 if largest < 50 else 0}f}".replace("-", "−")
-
-
-def cell(values: pd.Series) -> str:
-    """The median, and the range if the seeds differ."""
-    low, median, high = (number(value, abs(values.median())) for value in values.quantile([0, 0.5, 1]))
+def median_and_range(values: pd.Series) -> str:
+    low, median, high = (number(value, values.median()) for value in values.quantile([0, 0.5, 1]))
     return median if low == high else f"{median} ({low} to {high})"
 
 
+def mean_and_interval(values: pd.Series) -> str:
+    """With half the width of Student's 95% interval."""
+    half_width = stats.t.ppf(0.975, len(values) - 1) * values.sem()
+    size = max(abs(values.mean()), half_width, 2)
+    return f"{number(values.mean(), size)} ± {number(half_width, size)}"
+
+
+class Table(NamedTuple):
+    files: str
+    """The names of the CSV files, with spaces between them."""
+    rows: str
+    columns: str
+    figure: str
+    cell: Callable[[pd.Series], str] = median_and_range
+    only: str = "task == task"
+    """Picks the runs, as a pandas query."""
+
+
+SMALL = "task.str.startswith(('CartPole', 'Acrobot', 'MiniGrid'))"
+TABLES = {
+    "auto": Table("auto auto_peers", "task", "agent", "score"),
+    "auto_ablation": Table("auto_ablation", "agent", "task", "score"),
+    "auto_pixels": Table("auto_pixels", "task", "agent", "score"),
+    "held_out": Table("defaults", "task", "agent", "score", only=f"not {SMALL}"),
+    "defaults": Table("defaults", "task", "agent", "return", only=SMALL),
+    "zoo": Table("cartpole cartpole_others classic_dqn classic classic_others", "agent", "task", "score"),
+    "pong": Table("pong", "agent", "task", "score"),
+    "fast_paths": Table("fast_paths", "agent", "task", "score"),
+    "minatar_published": Table("minatar_published", "agent", "task", "score"),
+    "dials": Table("dials", "agent", "task", "profit"),
+    "offline": Table("offline", "task log", "agent", "return"),
+    "symptoms": Table("symptoms", "run", "figure", "value", only="run == run"),
+    "small_bias": Table("overestimation", "agent", "task", "overestimation", mean_and_interval),
+    "small_score": Table("overestimation", "agent", "task", "score", mean_and_interval),
+    "minatar_bias": Table("minatar minatar_rainbow", "agent", "task", "overestimation", mean_and_interval),
+    "minatar_score": Table("minatar minatar_rainbow", "agent", "task", "score", mean_and_interval),
+}
+
+
 def table(name: str) -> str:
-    rows, column, figure = TABLES[name]
-    runs = pd.read_csv(RESULTS / f"{name}.csv")
-    columns = list(runs[column].unique())
-    lines = [[*(row.replace("timesteps", "steps").capitalize() for row in rows), *columns]]
-    lines.append(["---"] * len(lines[0]))
-    for keys, group in runs.groupby(rows, sort=False):
-        cells = {each: cell(values) for each, values in group.groupby(column)[figure]}
-        labels = [key if isinstance(key, str) else f"{key:,}" for key in keys]
-        lines.append([*labels, *(cells.get(each, "not run") for each in columns)])
+    spec = TABLES[name]
+    runs = pd.concat(pd.read_csv(RESULTS / f"{file}.csv") for file in spec.files.split()).query(spec.only)
+    rows, columns = spec.rows.split(), list(runs[spec.columns].unique())
+    lines = [[*map(str.capitalize, rows), *columns], ["---"] * (len(rows) + len(columns))]
+    for labels, group in runs.groupby(rows, sort=False):
+        cells = {column: spec.cell(values) for column, values in group.groupby(spec.columns)[spec.figure]}
+        lines.append([*labels, *(cells.get(column, "not run") for column in columns)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
@@ -48,4 +78,5 @@ def with_tables(page: str) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(with_tables(PAGE.read_text("utf-8")), "utf-8")
+    for path in DOCS.glob("*.md"):
+        path.write_text(with_tables(path.read_text("utf-8")), "utf-8")

@@ -9,4 +9,4 @@ envs:
   - {env: MiniGrid-DoorKey-5x5-v0, n_timesteps: 100_000, env_wrapper: minigrid.wrappers.ImgObsWrapper}
 gym_packages: minigrid
 seeds: 10
-evaluation: {points: 5, episodes: 3, overestimation: false}
+evaluation: {points: 10, episodes: 3, overestimation: false}

@@ -10,4 +10,4 @@ envs:
   - {env: Acrobot-v1, n_timesteps: 50_000}
   - {env: MountainCar-v0, n_timesteps: 120_000}
 seeds: 3
-evaluation: {points: 5, episodes: 3, overestimation: false}
+evaluation: {points: 10, episodes: 3, overestimation: false}

@@ -213,7 +213,7 @@ def test_one_file_can_be_copied_and_edited(tmp_path, algo):
     assert read_blocks(str(copy)) == read_blocks(str(HYPERPARAMS / f"{algo}.yml"))
     copy.write_text(f"extends: {algo}\natari: {{gamma: 0.5, batch_size: null, env_kwargs: {{mode: 1}}}}")
     expected = read_blocks(str(HYPERPARAMS / f"{algo}.yml"))
-    del expected["atari"]["batch_size"]
+    expected["atari"].pop("batch_size", None)
     expected["atari"]["gamma"], expected["atari"]["env_kwargs"]["mode"] = 0.5, 1
     assert read_blocks(str(copy)) == expected
 

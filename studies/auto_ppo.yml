@@ -1,9 +1,0 @@
-# SB3's PPO with no settings, on the tasks and episodes of auto.yml.
-algos: {name: PPO, algo: ppo, conf: bare_settings.yml}
-envs:
-  - {env: CartPole-v1, n_timesteps: 30_000}
-  - {env: Acrobot-v1, n_timesteps: 50_000}
-  - {env: MountainCar-v0, n_timesteps: 120_000}
-  - {env: LunarLander-v3, n_timesteps: 100_000}
-seeds: 3
-evaluation: {points: 5, episodes: 3, overestimation: false}
