@@ -9,6 +9,7 @@ nav:
   - Solve your task:
       - Choosing an agent: choosing.md
       - Observations, actions and masks: spaces.md
+      - When it does not learn: not_learning.md
       - Saving and resuming: saving.md
       - RL Zoo and Atari: zoo.md
       - Coming from SB3's DQN: from_sb3.md
@@ -17,6 +18,7 @@ nav:
       - Reports: reports.md
       - Tuning: tuning.md
       - Overestimation: overestimation.md
+      - When double learning pays: double_learning.md
   - Try your own idea:
       - From an idea to a figure: own_idea_tutorial.md
       - Write your own objective: objectives.md

@@ -105,5 +105,6 @@ def test_pairwise(case, tmp_path):
     assert loaded.learn_offline(3).num_timesteps == 3
 
 
+@pytest.mark.slow
 def test_every_option_on_a_second_device(tmp_path):
     subprocess.run([sys.executable, Path(__file__).with_name("on_second_device.py"), tmp_path], check=True)

@@ -449,6 +449,7 @@ def test_a_slower_bfloat16_is_said_at_once(monkeypatch, capabilities, reason):
 
 
 @needs_compiler
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "options"),
     [(DNDDQL, MIX), (DoubleDQN, {"n_quantiles": 3, "policy_kwargs": {"features_extractor_class": BatchNormExtractor}})],

@@ -51,6 +51,7 @@ def test_a_pages_python(path, trained):
     assert any(model._n_updates for model in trained)
 
 
+@pytest.mark.slow
 def test_the_tutorial_on_logs_beats_the_old_rule(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setattr("sys.argv", ["", "3000"])
@@ -68,7 +69,7 @@ def test_the_table_of_options_is_up_to_date():
 
 
 def test_the_tables_of_results_are_up_to_date():
-    page = (ROOT / "docs" / "results.md").read_text("utf-8")
+    pages = "\n".join(path.read_text("utf-8") for path in ROOT.glob("docs/*.md"))
     script = runpy.run_path(str(ROOT / "docs" / "result_tables.py"))
-    assert len(script["MARKED"].findall(page)) == len(script["TABLES"])
-    assert script["with_tables"](page) == page, "Run python docs/result_tables.py"
+    assert sorted(name for _, name in script["MARKED"].findall(pages)) == sorted(script["TABLES"])
+    assert script["with_tables"](pages) == pages, "Run python docs/result_tables.py"

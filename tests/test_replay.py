@@ -155,7 +155,7 @@ def test_atari_is_exact_across_lost_lives_and_takes_one_frame_a_step():
             return True
 
     pairs, env = [], VecFrameStack(make_atari_env("ale_py:BreakoutNoFrameskip-v4", seed=0), 4)
-    model = DoubleDQN("CnnPolicy", env, buffer_size=400, seed=0).learn(600, Keep())
+    model = DoubleDQN("CnnPolicy", env, buffer_size=400, learning_starts=600, seed=0).learn(600, Keep())
     sample = stored(model)
     assert sample.dones.sum() > 5
     seen = zip(sample.observations.numpy(), sample.next_observations.numpy(), strict=True)

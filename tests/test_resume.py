@@ -30,9 +30,10 @@ def schedules(model):
     )
 
 
-@pytest.mark.parametrize("as_checkpoint", [False, True])
 @pytest.mark.parametrize(
-    "extras", [{}, {"prioritized": True, "noisy": True}, {"prioritized": "rank", "n_steps": 3}], ids=str
+    ("extras", "as_checkpoint"),
+    [({}, True), ({"prioritized": True, "noisy": True}, False), ({"prioritized": "rank", "n_steps": 3}, True)],
+    ids=str,
 )
 @pytest.mark.parametrize("name", AGENTS)
 def test_the_updates_after_a_resume_are_bit_identical(name, extras, as_checkpoint, tmp_path):

@@ -96,7 +96,8 @@ def test_only_the_filled_part_is_written(path):
 
 
 def test_saving_a_buffer_makes_no_copy_of_it(path):
-    model = DoubleDQN("CnnPolicy", Noise(spaces.Box(0, 255, (1, 84, 84), np.uint8)), buffer_size=3_000).learn(3_000)
+    pictures = Noise(spaces.Box(0, 255, (1, 84, 84), np.uint8))
+    model = DoubleDQN("CnnPolicy", pictures, buffer_size=3_000, learning_starts=3_000).learn(3_000)
     tracemalloc.start()
     model.save_replay_buffer(path)
     _, peak = tracemalloc.get_traced_memory()

@@ -5,6 +5,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 from sb3_double.study.cli import main
 
 ROOT = Path(__file__).parents[1]
@@ -15,6 +17,7 @@ def blocks(language):
     return re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path, monkeypatch):
     (objective, analysis), (content,) = blocks("py"), blocks("yaml")
     assert objective in (ROOT / "examples/munchausen.py").read_text("utf-8")

@@ -1,4 +1,4 @@
-# The README's `make test`, spelled out because Windows has no make.
+# The README's `make test test-slow`, spelled out because Windows has no make.
 name: Tests
 
 on: [push, pull_request]
