@@ -18,7 +18,7 @@ from sb3_double import AutoDQN
 sys.path.append(str(Path(__file__).parents[1] / "examples"))
 from warehouse import Warehouse, old_rule, yearly_profit
 
-N_PRODUCTS, STEPS = 6, 60_000
+N_PRODUCTS, BUDGETS = 6, (30_000, 60_000)
 
 
 def profit(agent: type, steps: int, seed: int, normalize: bool = False, **settings: object) -> float:
@@ -35,8 +35,9 @@ if __name__ == "__main__":
     args = parser.parse_args()
     changes = {key: yaml.safe_load(text) for key, text in (pair.split("=") for pair in args.set)}
     th.set_num_threads(1)
-    print(f"agent,timesteps,seed,profit\nthe old rule,0,,{yearly_profit(old_rule, N_PRODUCTS):.0f}")
-    for seed in args.seeds:
-        print(f"AutoDQN,{STEPS // 2},{seed},{profit(AutoDQN, STEPS // 2, seed, **changes):.0f}", flush=True)
-        if not changes:
-            print(f"PPO with VecNormalize,{STEPS},{seed},{profit(PPO, STEPS, seed, normalize=True):.0f}", flush=True)
+    print("agent,steps,seed,profit")
+    for steps in BUDGETS:
+        print(f"The old rule,{steps},,{yearly_profit(old_rule, N_PRODUCTS):.0f}")
+        for seed in args.seeds:
+            print(f"AutoDQN,{steps},{seed},{profit(AutoDQN, steps, seed, **changes):.0f}", flush=True)
+            print(f"PPO with VecNormalize,{steps},{seed},{profit(PPO, steps, seed, normalize=True):.0f}", flush=True)

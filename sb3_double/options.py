@@ -197,6 +197,7 @@ class Options(TypedDict, total=False):
         Annotated[Count, Field(le=100_000)],
         Option(1, "Repeats each random action for up to so many steps. The chance of a length falls with its square."),
     ]
+    end_stuck_holds: Annotated[Flag, Option(False, "Ends a hold at a step that leaves the observation as it was.")]
     evaluation_eps: Annotated[
         Fraction | None, Option(None, "The ε of `predict(deterministic=False)`. As in SB3, it defaults to training's.")
     ]

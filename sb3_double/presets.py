@@ -18,6 +18,7 @@ class AutoDQN(ComposedDQN):
         "dueling": "mean",
         "n_steps": 3,
         "longest_hold": 100,
+        "end_stuck_holds": True,
         "buffer_fraction": 0.33,
         "width": 128,
     }

@@ -28,7 +28,7 @@ CHOICES = {
     "space": list(SPACES),
     "n_envs": [1, 3],
     "actions": [{}, {"branching": False}, {"branching": True}],
-    "extras": [{}, {"longest_hold": 10}, {"conservative": 0.5}, {"objective": Shrinking}],
+    "extras": [{}, {"longest_hold": 10, "end_stuck_holds": True}, {"conservative": 0.5}, {"objective": Shrinking}],
     "normalize": [False, True],
     "selector": ["online", "target"],
     "evaluator": ["online", "target"],

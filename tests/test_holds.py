@@ -2,10 +2,13 @@
 
 import itertools
 
+import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium import spaces
 from scipy import stats
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 from tasks import QUICK, Counter, Noise, assert_same_weights, stored
 
 from sb3_double import DoubleDQN
@@ -58,3 +61,35 @@ def test_holds_are_resumed_in_the_middle_of_an_episode(tmp_path):
     loaded = DoubleDQN.load(tmp_path / "model", stopped.env, force_reset=False)
     loaded.replay_buffer = stopped.replay_buffer
     assert_same_weights(*(each.learn(160, reset_num_timesteps=False) for each in (whole, loaded)))
+
+
+class Corridor(gym.Env):
+    """Action 1 walks on, and action 0 walks into a wall."""
+
+    observation_space = spaces.Dict({"place": spaces.Box(0, np.inf, (1,)), "light": spaces.Discrete(2)})
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, stride):
+        self.stride = stride
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return self.step(0)[0], {}
+
+    def step(self, action):
+        self.place += self.stride * action
+        return {"place": np.float32([self.place]), "light": 1}, 0.0, False, False, {}
+
+
+@pytest.mark.parametrize(
+    ("end_stuck_holds", "stride", "wall_is_held"), [(True, 1, False), (False, 1, True), (True, 0, True)]
+)
+def test_only_stuck_holds_end_and_only_where_observations_show_it(end_stuck_holds, stride, wall_is_held):
+    env = VecNormalize(make_vec_env(lambda: Corridor(stride), 4), norm_obs_keys=["place"])
+    settings = {"longest_hold": 100, "end_stuck_holds": end_stuck_holds, "learning_starts": 8_000}
+    model = DoubleDQN("MultiInputPolicy", env, seed=0, **settings).learn(8_000)
+    actions = model.replay_buffer.actions[:2_000, :, 0]
+    repeats = [(actions[1:] == action)[actions[:-1] == action].mean() for action in (0, 1)]
+    # A hold lasts 3.2 steps on average, and the next one has the same action half of the time.
+    held = 1 - 0.5 / 3.17
+    assert repeats == pytest.approx([held if wall_is_held else 0.5, held], abs=0.04)

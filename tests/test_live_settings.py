@@ -39,7 +39,7 @@ LIVE = {
     "longest_hold": 20,
 }
 # These leave the weights alone, and have tests of their own.
-WITHOUT_EFFECT_ON_WEIGHTS = {"tensorboard_log", "verbose", "evaluation_eps", "compile", "eager"}
+WITHOUT_EFFECT_ON_WEIGHTS = {"tensorboard_log", "verbose", "evaluation_eps", "compile", "eager", "end_stuck_holds"}
 
 
 def interrupted():

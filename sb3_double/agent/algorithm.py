@@ -371,6 +371,8 @@ class ComposedDQN(DQN):
         raw_reward = reward if normalizer is None else normalizer.get_original_reward()
         if self._masks is not None:
             infos = with_masks(infos, self._masks, next_obs, dones, self.q_net.layout)
+        if self.end_stuck_holds:
+            self.holds.end_stuck(obs, next_obs)
         replay_buffer.add(obs, next_obs, buffer_action, raw_reward, dones, infos)
 
     def _remember(self, obs: Any) -> None:

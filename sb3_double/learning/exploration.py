@@ -35,6 +35,7 @@ class Holds:
     def __init__(self, n_envs: int, n_branches: int) -> None:
         self.choices = np.zeros((n_envs, n_branches), np.int64)
         self.steps_left = np.zeros(n_envs, np.int64)
+        self.has_seen_change = False
 
     def apply(
         self, choices: np.ndarray, explorers: Any, legal: np.ndarray | None, longest: int, rng: np.random.Generator
@@ -50,6 +51,18 @@ class Holds:
         self.choices[starters] = choices[starters]
         self.steps_left[starters] = _chance_of_at_most(longest).searchsorted(rng.random(len(starters)))
         return np.where(is_held[:, None], self.choices, choices)
+
+    def end_stuck(self, obs: Any, next_obs: Any) -> None:
+        """End the holds that changed nothing in this step, such as a walk into a wall."""
+        if not len(held := self.steps_left.nonzero()[0]):
+            return
+        parts = [(obs[key], next_obs[key]) for key in obs] if isinstance(obs, dict) else [(obs, next_obs)]
+        changed = np.zeros(len(held), bool)
+        for before, after in parts:
+            changed |= (before[held] != after[held]).reshape(len(held), -1).any(1)
+        self.has_seen_change |= bool(changed.any())
+        if self.has_seen_change:  # an observation that never changes gives no sign of being stuck
+            self.steps_left[held[~changed]] = 0
 
 
 @functools.lru_cache(maxsize=4)
