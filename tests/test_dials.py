@@ -47,6 +47,7 @@ def test_the_update_is_that_of_q_learning_over_all_joint_actions(agent, options,
     model = masked_model(agent, branching=branching, conservative=0.3, n_steps=2, max_grad_norm=1e9, **options)
     batch, _ = next(model.batch_source.batches(1, 12))
     networks, unit, loss = {"online": model.q_net, "target": model.q_net_target}, model.q_net.returns.unit_size, 0
+    n_rewards = 10 if model.layer_norm == "inner" else 3
     for k, b in itertools.product(range(model.n_estimators), range(12)):
         row = (m := k % len(batch.rewards)) * 12 + b
         selector, evaluator = (
@@ -57,7 +58,8 @@ def test_the_update_is_that_of_q_learning_over_all_joint_actions(agent, options,
         target = batch.rewards[m, b] + batch.discounts[m, b] * evaluator[estimator][action]
         q = joint_values(model.q_net, batch.observations[row])[k] / unit
         taken = q[JOINT.index(tuple(batch.actions[m, b].tolist()))]
-        loss += ((taken - target / unit) ** 2 + 0.3 * (q[legal(batch.masks[row])].logsumexp(0) - taken)) / 12
+        soft_maximum = (q[legal(batch.masks[row])] * n_rewards).logsumexp(0) / n_rewards
+        loss += ((taken - target / unit) ** 2 + 0.3 * (soft_maximum - taken)) / 12
     expected = th.autograd.grad(loss, weights := list(model.q_net.parameters()))
     model.learner.update(batch)
     th.testing.assert_close([weight.grad for weight in weights], list(expected), rtol=2e-3, atol=2e-5)

@@ -15,7 +15,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from tasks import DIALS, NESTED, QUICK, VECTOR, Chain, Counter, Noise, StopAt, Watch, assert_same_weights, stored
 
-from sb3_double import DNDDQL, DoubleDQN, ResumeCallback, SpacesOnly
+from sb3_double import DNDDQL, AutoDQN, DoubleDQN, ResumeCallback, SpacesOnly
 
 PICTURE = spaces.Box(0, 255, (20, 20, 3), np.uint8)
 
@@ -184,6 +184,23 @@ def test_a_narrow_log_is_followed_offline_and_from_the_first_step_online(returns
     n_logged = model.replay_buffer.size()
     online = stored(model.learn(60))
     assert (online.actions == online.observations % 2)[n_logged:].float().mean() > 0.85
+
+
+@pytest.mark.parametrize(("gamma", "weight"), [(0.0, 0.01), (0.9, 0.01), (0.96, 0.3 / 8), (0.99, 0.3), (1.0, 0.3)])
+def test_the_unset_penalty_grows_with_the_horizon(gamma, weight):
+    def trained(**settings):
+        model = DoubleDQN("MlpPolicy", Chain(), gamma=gamma, seed=0, **settings)
+        model.add_episodes(logged(Chain(), 20, lambda state: state % 2))
+        return model.learn_offline(5)
+
+    assert_same_weights(trained(), trained(conservative=weight), atol=1e-5)
+
+
+@pytest.mark.parametrize(("given", "longest_hold"), [({}, 1), ({"longest_hold": 100}, 100)])
+def test_a_plant_meets_no_held_actions_after_offline_learning_unless_asked(given, longest_hold):
+    model = AutoDQN("MlpPolicy", Chain(), **given)
+    model.add_episodes(logged(Chain(), 20, lambda state: state % 2))
+    assert model.learn_offline(5).learn(10).longest_hold == longest_hold
 
 
 def test_callbacks_checkpoints_and_schedules(tmp_path):

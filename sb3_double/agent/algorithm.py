@@ -137,7 +137,8 @@ class ComposedDQN(DQN):
             preset = preset | self.preset_on_grids
         if has_pictures(space):
             preset = preset | self.preset_on_pictures
-        self.settings = Settings(defaults_for(space, preset, given), preset).changed(given)
+        fixed = preset.keys() - {"longest_hold"}  # which gives way after offline learning
+        self.settings = Settings(defaults_for(space, preset, given), fixed).changed(given)
         self.clock = Clock(self.settings)
         self._generators: dict[str, np.random.Generator] = {}
         find_rule(self.settings.target_rule)

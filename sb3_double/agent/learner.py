@@ -12,6 +12,7 @@ from sb3_double.agent.log import UpdateLog
 from sb3_double.agent.own_objective import OwnObjective
 from sb3_double.agent.scales import Scales
 from sb3_double.learning.batch import Batch, Noise
+from sb3_double.learning.conservative import offline_weight
 from sb3_double.learning.gradient import backpropagate, clip
 from sb3_double.learning.loss import Errors, Loss
 from sb3_double.learning.step import Progress, Step
@@ -24,8 +25,6 @@ try:
     from sb3_double.fast.shortcuts import Shortcuts
 except (ImportError, AttributeError):  # the folder is gone, or torch has moved something that it uses
     Shortcuts = None  # type: ignore[assignment, misc]
-
-_CONSERVATIVE_OFFLINE = 0.01
 
 
 class Learner:
@@ -111,7 +110,7 @@ class Learner:
         """Build the loss, and again whenever a network or a setting that it rests on has been replaced."""
         settings, networks = self.settings, self.policy._modules  # as attributes they take microseconds to find
         if (conservative := settings.conservative) is None:
-            conservative = _CONSERVATIVE_OFFLINE if self.is_offline else 0.0
+            conservative = offline_weight(settings.gamma) if self.is_offline else 0.0
         arguments: Any = (
             *(networks["q_net"], networks["q_net_target"], self.objective.module),
             *(settings.selector, settings.evaluator, settings.target_rule, conservative),

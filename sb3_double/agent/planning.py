@@ -85,7 +85,7 @@ def _derive_unset(model: Any, n_steps: int, has_warm_up: bool) -> None:
 
 def _going_online(model: Any, values: dict[str, Any]) -> dict[str, Any]:
     """Changes the unset values of a run that follows offline learning, so that a real plant meets a good policy."""
-    changes = {}
+    changes = {"longest_hold": 1}
     if repr(model.exploration_schedule) == repr(model.clock.exploration_schedule()):  # not the user's own
         changes["exploration_initial_eps"] = model.exploration_final_eps
     if "learning_rate" in values:

@@ -21,6 +21,8 @@ class Returns(nn.Module):
     def __init__(self, unit: RewardUnit | None = None) -> None:
         super().__init__()
         self.unit = unit
+        self.typical_reward = 1.0 if unit is None else 1 / unit.n_rewards
+        """In the network's unit."""
 
     def in_task_units(self, values: Tensor) -> Tensor:
         return values if self.unit is None else values * self.unit.size
@@ -125,6 +127,7 @@ class Categorical(Returns):
     def __init__(self, n_atoms: int, standardize: bool = False) -> None:
         super().__init__()
         self.size, self.standardize = n_atoms, standardize
+        self.typical_reward = 0.1 if standardize else 1.0
         # The greedy action is the same on any range, so an agent can act before its range is known.
         self.register_buffer("atoms", th.linspace(-10, 10, n_atoms))
         self.register_buffer("has_range", th.tensor(False))
