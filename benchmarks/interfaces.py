@@ -218,7 +218,7 @@ ROWS: dict[str, Callable[..., Run]] = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", default="", help="run only the rows whose name matches this pattern")
     args = parser.parse_args()
     use_one_core()

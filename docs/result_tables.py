@@ -37,28 +37,36 @@ class Table(NamedTuple):
     columns: str
     figure: str
     cell: Callable[[pd.Series], str] = median_and_range
-    only: str = "task == task"
+    only: str = "agent == agent"
     """Picks the runs, as a pandas query."""
 
 
 SMALL = "task.str.startswith(('CartPole', 'Acrobot', 'MiniGrid'))"
+PRESETS = "agent in ('DoubleDQN', 'DHDDQL', 'DNDDQL')"
+EQUAL_TIME = (
+    "agent in ('DQN', 'Double DQN') and timesteps == 1e6 or agent in ('DH-DDQL', 'DN-DDQL') and timesteps == 6e5"
+)
 TABLES = {
     "auto": Table("auto auto_peers", "task", "agent", "score"),
     "auto_ablation": Table("auto_ablation", "agent", "task", "score"),
     "auto_pixels": Table("auto_pixels", "task", "agent", "score"),
-    "held_out": Table("defaults", "task", "agent", "score", only=f"not {SMALL}"),
-    "defaults": Table("defaults", "task", "agent", "return", only=SMALL),
+    "held_out": Table("defaults", "task", "agent", "score", only=f"not {SMALL} and agent not in ('C51', 'DoubleDQN')"),
+    "defaults": Table("defaults", "task", "agent", "return", only=f"{SMALL} and {PRESETS}"),
     "zoo": Table("cartpole cartpole_others classic_dqn classic classic_others", "agent", "task", "score"),
     "pong": Table("pong", "agent", "task", "score"),
     "fast_paths": Table("fast_paths", "agent", "task", "score"),
-    "minatar_published": Table("minatar_published", "agent", "task", "score"),
-    "dials": Table("dials", "agent", "task", "profit"),
+    "dials": Table("dials", "agent", "steps", "profit"),
     "offline": Table("offline", "task log", "agent", "return"),
     "symptoms": Table("symptoms", "run", "figure", "value", only="run == run"),
     "small_bias": Table("overestimation", "agent", "task", "overestimation", mean_and_interval),
     "small_score": Table("overestimation", "agent", "task", "score", mean_and_interval),
+    "small_bias_in_time": Table("equal_time", "agent", "task", "overestimation", mean_and_interval),
+    "small_score_in_time": Table("equal_time", "agent", "task", "score", mean_and_interval),
+    "ablations": Table("ablations", "agent", "task", "score", mean_and_interval),
     "minatar_bias": Table("minatar minatar_rainbow", "agent", "task", "overestimation", mean_and_interval),
     "minatar_score": Table("minatar minatar_rainbow", "agent", "task", "score", mean_and_interval),
+    "minatar_bias_in_time": Table("minatar_curves", "agent", "task", "overestimation", mean_and_interval, EQUAL_TIME),
+    "minatar_score_in_time": Table("minatar_curves", "agent", "task", "score", mean_and_interval, EQUAL_TIME),
 }
 
 
@@ -66,7 +74,7 @@ def table(name: str) -> str:
     spec = TABLES[name]
     runs = pd.concat(pd.read_csv(RESULTS / f"{file}.csv") for file in spec.files.split()).query(spec.only)
     rows, columns = spec.rows.split(), list(runs[spec.columns].unique())
-    lines = [[*map(str.capitalize, rows), *columns], ["---"] * (len(rows) + len(columns))]
+    lines = [[*map(str.capitalize, rows), *map(str, columns)], ["---"] * (len(rows) + len(columns))]
     for labels, group in runs.groupby(rows, sort=False):
         cells = {column: spec.cell(values) for column, values in group.groupby(spec.columns)[spec.figure]}
         lines.append([*labels, *(cells.get(column, "not run") for column in columns)])
