@@ -41,7 +41,7 @@ class Table(NamedTuple):
     """Picks the runs, as a pandas query."""
 
 
-SMALL = "task.str.startswith(('CartPole', 'Acrobot', 'MiniGrid'))"
+SMALL = "task.str.match('CartPole|Acrobot|MiniGrid')"
 PRESETS = "agent in ('DoubleDQN', 'DHDDQL', 'DNDDQL')"
 EQUAL_TIME = (
     "agent in ('DQN', 'Double DQN') and timesteps == 1e6 or agent in ('DH-DDQL', 'DN-DDQL') and timesteps == 6e5"

@@ -14,9 +14,11 @@ Acrobot-v1:
 LunarLander-v3:
   <<: *no_epsilon
 
-# Less noise and wider atoms. Some seeds still miss the goal (docs/results.md).
+# Noise alone finds the goal on only some seeds, so this block holds random actions too.
 MountainCar-v0:
-  <<: *no_epsilon
+  longest_hold: 100
+  exploration_fraction: 0.2
+  exploration_final_eps: 0.05
   v_max: 100 # so that values start near 0, above every return
   noisy_sigma: 0.02
 

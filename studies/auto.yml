@@ -1,5 +1,5 @@
 # AutoDQN with no settings, on small tasks. MiniGrid needs the peers extra, and LunarLander the box2d extra.
-algos: auto_dqn
+algos: {name: AutoDQN, algo: auto_dqn}
 envs:
   - {env: CartPole-v1, n_timesteps: 30_000}
   - {env: Acrobot-v1, n_timesteps: 50_000}

@@ -1,5 +1,5 @@
 # AutoDQN with no settings, on grids and pictures. MinAtar needs the minatar extra.
-algos: auto_dqn
+algos: {name: AutoDQN, algo: auto_dqn}
 envs:
   - {env: PongNoFrameskip-v4, n_timesteps: 250_000}
   # These games have no time limit, and a greedy evaluation might never end.
