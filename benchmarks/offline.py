@@ -85,7 +85,8 @@ def main() -> None:
         for env_id in args.envs:
             for log in args.logs:
                 episodes = list(logged(env_id, CHANCES[env_id][log], seed))
-                print(f"log,{env_id},{log},{seed},{np.mean([each['rewards'].sum() for each in episodes]):.1f},")
+                own_return = np.mean([each["rewards"].sum() for each in episodes])
+                print(f"The log itself,{env_id},{log},{seed},{own_return:.1f},")
                 results = {changes.get("agent", "AutoDQN"): ours(env_id, episodes, seed, **changes)}
                 if args.d3rlpy:
                     results["DiscreteCQL"] = theirs(args.d3rlpy, episodes, seed)

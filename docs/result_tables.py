@@ -10,7 +10,7 @@ from scipy import stats
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS.parent / "studies" / "results"
-MARKED = re.compile(r"(<!-- table: (\w+) -->\n\n)(?:\|.*\n)*")
+MARKED = re.compile(r"(<!-- table: (\w+) -->\n\n)(?:\|.*\n)*\n?")
 
 
 def number(value: float, size: float) -> str:
@@ -82,7 +82,7 @@ def table(name: str) -> str:
 
 
 def with_tables(page: str) -> str:
-    return MARKED.sub(lambda found: found[1] + table(found[2]), page)
+    return MARKED.sub(lambda found: f"{found[1]}{table(found[2])}\n", page)
 
 
 if __name__ == "__main__":

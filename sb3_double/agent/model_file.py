@@ -204,7 +204,7 @@ def _apply_replacements(data: dict[str, Any], replacements: dict[str, Any]) -> d
 
 def _set_by_subclass(model: Any, data: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     """A subclass's constructor may name the objective, which then needs no trust, or derive settings from a keyword."""
-    cls = type(model)
+    cls: Any = type(model)
     parameters = inspect.signature(cls.__init__).parameters
     stored = {name: value for name, value in data["attributes"].items() if name in parameters}
     after, names = model.settings, set()
