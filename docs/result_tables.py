@@ -77,7 +77,7 @@ def table(name: str) -> str:
     lines = [[*map(str.capitalize, rows), *map(str, columns)], ["---"] * (len(rows) + len(columns))]
     for labels, group in runs.groupby(rows, sort=False):
         cells = {column: spec.cell(values) for column, values in group.groupby(spec.columns)[spec.figure]}
-        lines.append([*labels, *(cells.get(column, "not run") for column in columns)])
+        lines.append([*labels, *(cells.get(column, "no result") for column in columns)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

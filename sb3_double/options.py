@@ -116,7 +116,11 @@ class Options(TypedDict, total=False):
     layer_norm: Annotated[
         Flag | Literal["inner"],
         Option(
-            True, "Normalises the hidden dense layers. `'inner'` spares the last of several.", "never", formerly=False
+            True,
+            "Normalises the hidden dense layers. `'inner'` spares the last of several, and is the default for a `Box` "
+            "vector without atoms.",
+            "never",
+            formerly=False,
         ),
     ]
     width: Annotated[
@@ -157,7 +161,7 @@ class Options(TypedDict, total=False):
     ]
     loss: Annotated[
         Literal["mse", "huber"] | None,
-        Option(None, "For scalar values, where it defaults to `'mse'`. Huber's loss discounts rare large rewards."),
+        Option(None, "For scalar values, where it defaults to `'mse'`. Huber's loss underweights rare large rewards."),
     ]
     optimizer: Annotated[
         str | Callable[..., th.optim.Optimizer] | None,
@@ -183,7 +187,8 @@ class Options(TypedDict, total=False):
     learning_rate_steps: Annotated[
         Count | None,
         Option(
-            None, "The steps over which the rate falls to a fortieth. It is chosen if `learning_rate` is unset too."
+            None,
+            "The steps over which the rate falls to a fortieth. If `learning_rate` is unset too, it is the run's length.",
         ),
     ]
     buffer_fraction: Annotated[

@@ -232,7 +232,7 @@ class Analysis:
                 "SB3 counts them up from a run's seed. A new study gives each run its own."
             )
         if unscored := [agent for agent in self.agents if agent not in self.scored]:
-            notes.append(f"Left out of the aggregates, for lack of any finished run: {_some(unscored)}.")
+            notes.append(f"Left out of the aggregates, for lack of a finished run with this metric: {_some(unscored)}.")
         pooled = {task for pool in self.pools for task in pool.tasks}
         if left_out := [task for task in self.tasks if task not in pooled]:
             notes.append(
