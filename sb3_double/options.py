@@ -188,7 +188,7 @@ class Options(TypedDict, total=False):
         Count | None,
         Option(
             None,
-            "The steps over which the rate falls to a fortieth. If `learning_rate` is unset too, it is the run's length.",
+            "The steps over which the rate falls to a fortieth. If `learning_rate` is unset too, it is the budget.",
         ),
     ]
     buffer_fraction: Annotated[
