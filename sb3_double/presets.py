@@ -22,8 +22,7 @@ class AutoDQN(ComposedDQN):
         "buffer_fraction": 0.33,
         "width": 128,
     }
-    preset_on_grids: ClassVar[Defaults] = {"buffer_fraction": 1.0, "exploration_final_eps": 0.01}
-    preset_on_pictures: ClassVar[Defaults] = preset_on_grids | {"width": 256}
+    preset_on_pictures: ClassVar[Defaults] = {"buffer_fraction": 1.0, "exploration_final_eps": 0.01, "width": 256}
 
 
 class DoubleDQN(ComposedDQN):

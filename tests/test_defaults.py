@@ -145,10 +145,16 @@ def test_auto_dqn_follows_the_observations_and_never_forgets_a_log():
     assert planned(AutoDQN("MlpPolicy", Noise(), width=32, buffer_fraction=0.5)) == (45_000, 32, 2e-3)
     assert planned(AutoDQN("CnnPolicy", Noise(IMAGE))) == (90_000, 256, 5e-4)
     own = {"features_extractor_kwargs": {"features_dim": 7}}
-    assert planned(AutoDQN("CnnPolicy", Noise(GRID), policy_kwargs=own)) == (90_000, 7, 1e-3)
+    assert planned(AutoDQN("CnnPolicy", Noise(GRID), policy_kwargs=own)) == (29_700, 7, 1e-3)
     model, flags = (
         AutoDQN("MlpPolicy", Noise()),
         dict.fromkeys(("actions", "rewards", "terminations", "truncations"), (0,)),
     )
     model.add_episodes([flags | {"observations": np.zeros((2, 3))}])
     assert planned(model)[0] >= 90_001
+
+
+@pytest.mark.parametrize(("budget", "rate"), [(30_000, 1e-3), (160_000, 1e-3), (1_000_000, 4e-4)])
+def test_long_runs_on_grids_get_a_lower_rate(budget, rate):
+    model = DoubleDQN("CnnPolicy", Noise(GRID)).learn(budget, StopAt(1))
+    assert model.learning_rate == pytest.approx(rate)

@@ -14,6 +14,8 @@ from sb3_double.settings.resolved import Settings, Values
 DEFAULT_TIMESTEPS = 100_000
 
 _RATE_ON_GRIDS, _RATE_ON_PICTURES = 1e-3, 5e-4
+_LONG_RUN_ON_GRIDS = 160_000
+"""Longer runs get a lower rate. At the full one, they stall until it has nearly decayed."""
 _STEPS_PER_UPDATE = 4
 _MOST_JOINT_ACTIONS_BY_DEFAULT, _MOST_JOINT_ACTIONS = 64, 100_000
 _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES = 1_000_000, 8e9
@@ -62,7 +64,8 @@ def defaults_for_run(
         warm_up = settings.exploration_steps // 6
     if "learning_rate" not in given:
         rate = OPTIONS["learning_rate"].default * USUAL_WIDTH / max(settings.width or 0, USUAL_WIDTH)
-        rate = _RATE_ON_GRIDS if has_only_grids(space) else rate
+        if has_only_grids(space):
+            rate = _RATE_ON_GRIDS * math.sqrt(_LONG_RUN_ON_GRIDS / max(steps, _LONG_RUN_ON_GRIDS))
         rate = _RATE_ON_PICTURES if has_pictures(space) else rate
         values["learning_rate"] = rate * (2 if settings.n_atoms else 1)  # logits have further to go than values
         values["learning_rate_steps"] = max(steps, 500)  # or calls of a few steps would all be at the lowest rate
