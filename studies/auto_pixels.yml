@@ -7,5 +7,5 @@ envs:
   - {env: MinAtar/Asterix-v1, <<: *minatar}
   - {env: MinAtar/SpaceInvaders-v1, <<: *minatar}
   - {env: BreakoutNoFrameskip-v4, n_timesteps: 500_000}
-seeds: 1
+seeds: 3
 evaluation: {points: 2, episodes: 2, final_episodes: 10, overestimation: false}
