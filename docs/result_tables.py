@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-from scipy import stats
+
+from sb3_double.study.report.statistics import mean_interval
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS.parent / "studies" / "results"
@@ -25,9 +26,9 @@ def median_and_range(values: pd.Series) -> str:
 
 def mean_and_interval(values: pd.Series) -> str:
     """With half the width of Student's 95% interval."""
-    half_width = stats.t.ppf(0.975, len(values) - 1) * values.sem()
-    size = max(abs(values.mean()), half_width, 2)
-    return f"{number(values.mean(), size)} ± {number(half_width, size)}"
+    mean, _, high = mean_interval(values.to_numpy())
+    size = max(abs(mean), high - mean, 2)
+    return f"{number(mean, size)} ± {number(high - mean, size)}"
 
 
 class Table(NamedTuple):
@@ -37,7 +38,7 @@ class Table(NamedTuple):
     columns: str
     figure: str
     cell: Callable[[pd.Series], str] = median_and_range
-    only: str = "agent == agent"
+    only: str | None = None
     """Picks the runs, as a pandas query."""
 
 
@@ -58,7 +59,7 @@ TABLES = {
     "fast_paths": Table("fast_paths", "agent", "task", "score"),
     "dials": Table("dials", "agent", "steps", "profit"),
     "offline": Table("offline", "task log", "agent", "return"),
-    "symptoms": Table("symptoms", "run", "figure", "value", only="run == run"),
+    "symptoms": Table("symptoms", "run", "figure", "value"),
     "small_bias": Table("overestimation", "agent", "task", "overestimation", mean_and_interval),
     "small_score": Table("overestimation", "agent", "task", "score", mean_and_interval),
     "small_bias_in_time": Table("equal_time", "agent", "task", "overestimation", mean_and_interval),
@@ -73,7 +74,9 @@ TABLES = {
 
 def table(name: str) -> str:
     spec = TABLES[name]
-    runs = pd.concat(pd.read_csv(RESULTS / f"{file}.csv") for file in spec.files.split()).query(spec.only)
+    runs = pd.concat(pd.read_csv(RESULTS / f"{file}.csv") for file in spec.files.split())
+    if spec.only:
+        runs = runs.query(spec.only)
     rows, columns = spec.rows.split(), list(runs[spec.columns].unique())
     lines = [[*map(str.capitalize, rows), *map(str, columns)], ["---"] * (len(rows) + len(columns))]
     for labels, group in runs.groupby(rows, sort=False):

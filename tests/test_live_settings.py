@@ -38,7 +38,7 @@ LIVE = {
     "conservative": 1.0,
     "longest_hold": 20,
 }
-# These leave the weights alone, and have tests of their own.
+# These leave the weights of this run alone, and have tests of their own.
 WITHOUT_EFFECT_ON_WEIGHTS = {"tensorboard_log", "verbose", "evaluation_eps", "compile", "eager", "end_stuck_holds"}
 
 
