@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: train test test-slow lint docs speed
+.PHONY: train test test-slow test-cuda lint docs speed
 
 train: $(INSTALLED)
 	$(BIN)/python examples/cartpole.py
@@ -12,6 +12,12 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m slow
+
+# These files hold on any device. The other targets hide the GPU.
+ON_CUDA := cuda fast_paths targets combinations resume dials objective offline export overestimation_callback
+test-cuda: $(INSTALLED)
+	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "torch finds no GPU"'
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --cuda -m 'not slow' $(ON_CUDA:%=tests/test_%.py)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -186,7 +186,8 @@ def scramble(model):
     generator = th.Generator().manual_seed(0)
     with th.no_grad():
         for parameter in model.policy.parameters():
-            parameter.add_(th.randn(parameter.shape, generator=generator) * (parameter.abs().mean() + 0.01))
+            change = th.randn(parameter.shape, generator=generator).to(parameter.device)
+            parameter.add_(change * (parameter.abs().mean() + 0.01))
 
 
 def stored(model):

@@ -70,18 +70,20 @@ def test_the_update_is_that_of_q_learning_over_all_joint_actions(agent, options,
 def test_predict_takes_the_best_legal_action_and_values_are_those_of_actions(returns, branching):
     model = masked_model(DNDDQL, branching=branching, **returns)
     batch, _ = next(model.batch_source.batches(1, 10))
-    actions = model.predict(batch.observations.numpy(), deterministic=True, action_masks=batch.masks.numpy())[0]
+    actions = model.predict(
+        batch.observations.cpu().numpy(), deterministic=True, action_masks=batch.masks.cpu().numpy()
+    )[0]
     taken = model.learner.step_for(batch).q_taken.detach() * model.q_net.returns.unit_size
     for row, (obs, mask, action) in enumerate(zip(batch.observations, batch.masks, actions, strict=True)):
-        q = joint_values(model.q_net, obs).detach().numpy()
+        q = joint_values(model.q_net, obs).detach().cpu().numpy()
         best = max(legal(mask), key=q.mean(0).__getitem__)
         assert DIALS.contains(action) and tuple(action - STARTS) == JOINT[best]
-        np.testing.assert_allclose(model.action_value(obs.numpy(), action)[:, 0], q[:, best], atol=1e-4)
+        np.testing.assert_allclose(model.action_value(obs.cpu().numpy(), action)[:, 0], q[:, best], atol=1e-4)
         own = JOINT.index(tuple(batch.actions.flatten(0, 1)[row].tolist()))
-        assert taken.flatten()[row] == pytest.approx(q[row // 10, own], abs=1e-4)
+        assert taken.flatten()[row].item() == pytest.approx(q[row // 10, own], abs=1e-4)
         by_dial = q.reshape(2, 2, 4, 3)
         by_position = np.hstack([by_dial.max((2, 3)), by_dial.max((1, 3)), by_dial.max((1, 2))])
-        np.testing.assert_allclose(model.q_values(obs.numpy())[:, 0], by_position if branching else q, atol=1e-4)
+        np.testing.assert_allclose(model.q_values(obs.cpu().numpy())[:, 0], by_position if branching else q, atol=1e-4)
 
 
 @pytest.mark.parametrize("branching", [False, True])
@@ -109,7 +111,7 @@ def test_the_task_the_buffer_and_files_see_the_users_own_actions(space, branchin
     assert model.branching is branching
     model.save_checkpoint(tmp_path / "run")
     loaded = DoubleDQN.load_checkpoint(tmp_path / "run", env).learn(20, reset_num_timesteps=False)
-    assert all(space.contains(row.numpy().astype(space.dtype)) for row in loaded.replay_buffer.sample(20).actions)
+    assert all(space.contains(row.cpu().numpy().astype(space.dtype)) for row in loaded.replay_buffer.sample(20).actions)
     for each in (loaded, loaded.policy):
         assert space.contains(each.predict(np.zeros(3), deterministic=True)[0].astype(space.dtype))
     assert math.isfinite(measure_overestimation(loaded, n_episodes=2).bias)

@@ -23,7 +23,6 @@ from sb3_double.networks.inputs import floats_channels_last
 from sb3_double.replay.transfer import in_one_transfer
 
 needs_compiler = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("g++"), reason="no C++ compiler")
-needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="no GPU")
 SLOPED = nn.LeakyReLU
 MIX = {"dueling": "max", "prioritized": True, "n_steps": 3, "n_atoms": 11, "noisy": True, "action_masking": True}
 
@@ -332,16 +331,16 @@ def test_a_rebound_buffer_and_a_replaced_weight_are_acted_on_at_once():
 
 def test_a_network_that_keeps_changing_is_not_recorded_at_every_step(monkeypatch):
     record = spy_on(monkeypatch, proven, "Recording")
-    model = DoubleDQN("MlpPolicy", Noise(), policy_kwargs={"activation_fn": SLOPED}, **QUICK)
+    model = DoubleDQN("MlpPolicy", Noise(), policy_kwargs={"activation_fn": SLOPED}, device="cpu", **QUICK)
     model.learn(400, Watch(lambda m: setattr(m.q_net.head.activations[0], "negative_slope", 1 / m.num_timesteps)))
     assert 2 <= record.call_count < 30
 
 
 def test_a_wrong_recording_is_found_out_and_never_used(monkeypatch):
-    plain = DoubleDQN("MlpPolicy", Noise(), eager=True, **QUICK).learn(60)
+    plain = DoubleDQN("MlpPolicy", Noise(), eager=True, device="cpu", **QUICK).learn(60)
     monkeypatch.setitem(kernels._TWINS, "relu", kernels._clone)
     with pytest.warns(UserWarning, match="differs from the plain one"):
-        assert_same_weights(plain, DoubleDQN("MlpPolicy", Noise(), **QUICK).learn(60))
+        assert_same_weights(plain, DoubleDQN("MlpPolicy", Noise(), device="cpu", **QUICK).learn(60))
 
 
 WITHOUT = """
@@ -371,6 +370,7 @@ def test_all_works_without_the_folder_or_a_private_name_of_torchs(removal):
 
 def rebuild_the_networks(model):
     model.policy._build(model.lr_schedule)
+    model.policy.to(model.device)
     model._create_aliases()
 
 
@@ -466,23 +466,3 @@ def test_compile_without_a_compiler_says_so(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(RuntimeError, match="needs a C\\+\\+ compiler"):
         DoubleDQN("MlpPolicy", Noise(), compile=True, device="cpu").learn(4)
-
-
-@needs_cuda
-@pytest.mark.parametrize(("agent", "space", "options"), [(DoubleDQN, IMAGE, {}), (DNDDQL, VECTOR, MIX)])
-def test_cuda_gives_the_cpus_gradient_and_its_files_train_on_a_cpu(agent, space, options, tmp_path):
-    model, error = gradient_errors(agent, space, {"device": "cuda"}, **options)
-    assert error < 1e-2  # convolutions use TF32
-    model.save(tmp_path / "model")
-    assert agent.load(tmp_path / "model", Noise(space), device="cpu").learn(40)._n_updates > model._n_updates
-
-
-@needs_cuda
-def test_cuda_updates_do_not_synchronise():
-    model = DNDDQL("CnnPolicy", Noise(IMAGE), device="cuda", optimizer="adam", **QUICK).learn(40)
-    th.cuda.set_sync_debug_mode("error")
-    try:
-        model.train(5, 8)
-    finally:
-        th.cuda.set_sync_debug_mode("default")
-    assert model._n_updates == 10

@@ -103,7 +103,7 @@ def test_a_distribution_moves_to_the_objectives_target(returns):
     step = model.learner.step_for(batch)
     means = step.returns.target_mean(model.objective(step)[2]) / step.unit
     expected = [munchausen_target(model, row) for row in rows_of(model, batch)]
-    np.testing.assert_allclose(means.flatten(), expected, atol=0.02 if "n_atoms" in returns else 1e-4)
+    np.testing.assert_allclose(means.flatten().cpu(), expected, atol=0.02 if "n_atoms" in returns else 1e-4)
 
 
 @pytest.mark.parametrize(("agent", "options"), AGENTS[:3])

@@ -118,8 +118,8 @@ def test_without_its_buffer_a_run_refills_with_the_learned_policy(tmp_path):
     model.save(tmp_path / "model")
     loaded = DoubleDQN.load(tmp_path / "model", Noise()).learn(44, reset_num_timesteps=False)
     assert loaded._n_updates == model._n_updates
-    greedy, _ = model.predict(stored(loaded).observations.numpy(), deterministic=True)
-    np.testing.assert_array_equal(stored(loaded).actions.flatten(), greedy)
+    greedy, _ = model.predict(stored(loaded).observations.cpu().numpy(), deterministic=True)
+    np.testing.assert_array_equal(stored(loaded).actions.flatten().cpu(), greedy)
     assert loaded.learn(4, reset_num_timesteps=False)._n_updates == model._n_updates + 1
 
 
@@ -239,7 +239,11 @@ from tasks import Counter, Watch
 signal.signal(signal.SIGINT, signal.default_int_handler)
 workers = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}} if sys.argv[2] == "True" else {}
 announce = Watch(lambda model: model.num_timesteps == 50 and print("running", flush=True))
-DoubleDQN("MlpPolicy", make_vec_env(Counter, **workers)).learn(10**9, [ResumeCallback(sys.argv[1], 10**9), announce])
+model = DoubleDQN("MlpPolicy", make_vec_env(Counter, **workers))
+try:
+    model.learn(10**9, [ResumeCallback(sys.argv[1], 10**9), announce])
+except KeyboardInterrupt:  # if it is not caught, the exit status depends on Python's version
+    sys.exit(130)
 """
 
 
@@ -252,6 +256,6 @@ def test_a_signal_leaves_a_checkpoint_and_then_ends_the_process(number, has_work
     ) as process:
         assert process.stdout.readline() == b"running\n"
         os.killpg(process.pid, number)
-        assert process.wait(60) == -number
+        assert process.wait(60) == (130 if number == signal.SIGINT else -number)
     loaded = DoubleDQN.load_checkpoint(tmp_path / "run", Counter())
     assert loaded.num_timesteps == loaded.replay_buffer.size() >= 50

@@ -47,7 +47,7 @@ def slow_row_loss(model, predicted, following, reward, discount):
         atoms = np.linspace(*model.return_range, model.n_atoms)
         moved = np.clip(reward + discount * atoms, atoms[0], atoms[-1])
         overlap = np.maximum(1 - np.abs(atoms[:, None] - moved) / (atoms[1] - atoms[0]), 0)
-        target = overlap @ following.softmax(0).numpy()
+        target = overlap @ following.softmax(0).cpu().numpy()
         return sum(p * (np.log(p) - log_q) for p, log_q in zip(target, predicted.log_softmax(0), strict=True) if p > 0)
     # With `standardize`, the outputs and the loss are in a unit of the network's own.
     total, reward = 0, reward / unit_of(model)

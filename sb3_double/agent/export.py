@@ -215,7 +215,8 @@ def _check(model: Any, raw: dict[str, Any], normalizer: VecNormalize | None, inp
     with th.no_grad():
         wanted_values = model.q_net(model.policy.obs_to_tensor(obs)[0]).cpu().numpy()
     actions, values = run(inputs)
-    tolerance = 1e-3 * np.abs(wanted_values).max(1) + 1e-5 * float(model.q_net.returns.unit_size)
+    rounding = 1e-3 if model.q_net.device.type == "cpu" else 2e-2  # on CUDA, convolutions keep only 10 bits
+    tolerance = rounding * np.abs(wanted_values).max(1) + 1e-5 * float(model.q_net.returns.unit_size)
     loss = np.abs((model.action_value(obs, wanted) - model.action_value(obs, actions)).mean(0))
     if not ((np.abs(values - wanted_values).max(1) <= tolerance).all() and (loss <= tolerance).all()):
         raise RuntimeError(

@@ -9,6 +9,7 @@ import torch as th
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from sb3_double.fast.cuda_graph import CudaGraph
 from sb3_double.fast.recording import CompiledRecording, Recording
 from sb3_double.fast.watch import Watch
 
@@ -17,11 +18,13 @@ _MOST_RECORDINGS = 8
 _COST_OF_RECORDING, _MOST_DEBT = 100, 800
 _TRIALS = 3
 
+AnyRecording = Recording | CompiledRecording | CudaGraph
+
 
 class Proven:
-    """Calls a function of tensors with NumPy arrays, or returns None if the caller must take the plain path.
+    """Calls a function of tensors through a recording, or returns None if the caller must take the plain path.
 
-    The next call overwrites the tensors returned.
+    The inputs are NumPy arrays, or tensors on CUDA. The next call overwrites the tensors returned.
 
     :param module: holds all that the function depends on
     :param is_recordable: asked again whenever the module has changed
@@ -41,9 +44,9 @@ class Proven:
         self._differentiated, self._compiled = differentiated, compiled
         self._watch: Watch | None = None
         self._is_possible, self._has_failed, self._debt, self._n_declined = False, False, 0, 0
-        self.recordings: dict[tuple[Any, ...], Recording | CompiledRecording] = {}
+        self.recordings: dict[tuple[Any, ...], AnyRecording] = {}
 
-    def __call__(self, *inputs: np.ndarray) -> Any:
+    def __call__(self, *inputs: Any) -> Any:
         if self._has_failed:
             return None
         try:
@@ -55,7 +58,7 @@ class Proven:
         # Also on the first call, so that a resumed run rounds exactly as one that never stopped.
         return recording and recording.run(inputs)
 
-    def _recording_for(self, inputs: Sequence[np.ndarray]) -> Recording | CompiledRecording | None:
+    def _recording_for(self, inputs: Sequence[Any]) -> AnyRecording | None:
         self._debt -= self._debt > 0
         if self._watch and not self._is_possible:  # the plain path is always right, so there is no hurry to look
             self._n_declined += 1
@@ -76,23 +79,27 @@ class Proven:
             recording = self._record(inputs)
         return self.recordings.setdefault(key, recording)
 
-    def _record(self, inputs: Sequence[np.ndarray]) -> Recording | CompiledRecording:
-        recording: Recording | CompiledRecording
-        if self._compiled:
+    def _record(self, inputs: Sequence[Any]) -> AnyRecording:
+        recording: AnyRecording
+        if isinstance(inputs[0], Tensor):
+            recording = CudaGraph(self._function, inputs)
+        elif self._compiled:
             recording = CompiledRecording(self._function, inputs, [*self._module.parameters(), *self._module.buffers()])
         else:
             recording = Recording(self._function, inputs)
         # Rounding can break a tie between actions either way. A tie is in one trial's rows, and a fault in all.
         for trial in range(_TRIALS):
             others = [_varied(array, trial) for array in inputs]
-            replayed, plain = recording.run(others), self._function(*map(th.from_numpy, others))
+            replayed, plain = recording.run(others), self._function(*map(th.as_tensor, others))
             if all(map(_agree, tree_leaves(replayed), tree_leaves(plain))):
                 return recording
         raise ArithmeticError("its result differs from the plain one")
 
 
-def _varied(array: np.ndarray, trial: int) -> np.ndarray:
+def _varied(array: Any, trial: int) -> Any:
     """Other values than were recorded, but still valid ones."""
+    if isinstance(array, Tensor):
+        return th.empty_like(array).copy_(th.from_numpy(_varied(array.numpy(force=True), trial)))
     if len(array) >= _TRIALS:
         return np.resize(array[trial::_TRIALS], array.shape)
     return (array[..., ::-1] if array.dtype.kind == "f" else array[::-1]).copy()

@@ -42,15 +42,21 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
+def record(function: Callable[..., Any], inputs: Sequence[Tensor]) -> tuple[Any, list[Operation]]:
+    """The function's outputs and its operations, if those can be repeated."""
+    with _Recorder() as recorder:
+        outputs = function(*inputs)
+    for op in recorder.operations:
+        if _NOT_REPEATABLE.intersection(getattr(op.func, "tags", ())) and not _picks_by_number(op):
+            raise ValueError(f"{op.name} is random, or reads values in Python")
+    return outputs, recorder.operations
+
+
 class Recording:
     def __init__(self, function: Callable[..., Any], inputs: Sequence[np.ndarray]) -> None:
         self._inputs = [np.array(array, order="C") for array in inputs]
-        with _Recorder() as recorder:
-            self._outputs = function(*map(th.from_numpy, self._inputs))
-        for op in recorder.operations:
-            if _NOT_REPEATABLE.intersection(getattr(op.func, "tags", ())) and not _picks_by_number(op):
-                raise ValueError(f"{op.name} is random, or reads values in Python")
-        operations = [*by_patches(needed(recorder.operations, self._outputs))]
+        self._outputs, recorded = record(function, [*map(th.from_numpy, self._inputs)])
+        operations = [*by_patches(needed(recorded, self._outputs))]
         self._kernels = [kernel for op in reusing_memory(operations, self._outputs) for kernel in kernels_for(op)]
 
     def run(self, inputs: Sequence[np.ndarray]) -> Any:

@@ -24,15 +24,15 @@ _FEWEST_IN_OWN_VECTOR = 2**14  # from here, copying a gradient costs more than a
 
 
 def _is_recordable(network: Any) -> bool:
-    """Whether a pass is sure to do the same operations each time, and is small enough to gain by a recording."""
+    """Whether a pass is sure to do the same operations each time, and to gain by a recording."""
     is_small = not any(type(layer) is nn.Conv2d and layer.stride != (1, 1) for layer in network.modules())
-    return is_small and network.is_plain and network.device.type == "cpu"
+    return network.is_plain and (network.device.type == "cuda" or (network.device.type == "cpu" and is_small))
 
 
 class Shortcuts:
     def __init__(self, loss: Loss, compiled: bool) -> None:
         online: Any = loss.online
-        self._loss, self._online = loss, online
+        self._loss, self._online, self._compiled = loss, online, compiled
         self._acting = threading.Lock()  # threads that call `predict` would share a recording's memory
         space = online.observation_space
         self._keys = list(space) if isinstance(space, spaces.Dict) else None
@@ -48,10 +48,14 @@ class Shortcuts:
         return next(parts) if self._keys is None else {key: next(parts) for key in self._keys}
 
     def scores(self, obs: Any, *noise: np.ndarray) -> np.ndarray | None:
-        parts = self._parts(obs)
+        inputs = [*self._parts(obs), *noise]
+        if not isinstance(inputs[0], np.ndarray):
+            return None
+        if th.cuda.is_initialized() and self._online.device.type == "cuda":  # the first is quicker to ask
+            inputs = [*map(self._online.as_tensors, inputs)]
         with self._acting:
-            scores = self.recorded_scores(*parts, *noise) if isinstance(parts[0], np.ndarray) else None
-            return None if scores is None else scores.numpy().copy()
+            scores = self.recorded_scores(*inputs)
+            return None if scores is None else scores.cpu().numpy().copy()
 
     def _scores(self, *tensors: Tensor) -> Tensor:
         remaining = iter(tensors)
@@ -59,13 +63,14 @@ class Shortcuts:
 
     def gradients(self, batch: Batch, noise: Noise) -> tuple[Errors, list[Tensor]] | None:
         """Leaves the gradients on the weights. The list has the same memory, in fewer pieces."""
-        if not batch.actions.is_cpu:
+        is_cpu = batch.actions.is_cpu
+        if not is_cpu and self._compiled:  # that is left to torch.compile
             return None
         others: tuple[Any, ...] = (*batch[2:], *noise)
         self._given = [field is not None for field in others]
         fields = *self._parts(batch.observations), *self._parts(batch.next_observations), *others
         with np.errstate(all="ignore"):  # clipping reports a divergence
-            result = self.recorded_gradients(*[field.numpy() for field in fields if field is not None])
+            result = self.recorded_gradients(*[x.numpy() if is_cpu else x for x in fields if x is not None])
         if result is None:
             return None
         errors, vectors, gradients = result
@@ -90,8 +95,12 @@ class Shortcuts:
         remaining = iter(tensors)
         fields: list[Any] = [self._next_observation(remaining), self._next_observation(remaining)]
         fields += [next(remaining) if is_given else None for is_given in self._given]
-        loss, errors = self._loss(Batch(*fields[: len(Batch._fields)]), Noise(*fields[len(Batch._fields) :]))
-        learning = {name: weight for name, weight in self._weights.items() if weight.requires_grad}
+        arguments = Batch(*fields[: len(Batch._fields)]), Noise(*fields[len(Batch._fields) :])
+        learning: dict[str, Tensor] = {name: weight for name, weight in self._weights.items() if weight.requires_grad}
+        if tensors[0].is_cuda:
+            # Any result that the user has kept ties the weights' gradients to a stream that cannot be captured.
+            learning = {name: weight.detach().requires_grad_() for name, weight in learning.items()}
+        loss, errors = th.func.functional_call(self._loss, learning, arguments)
         gradients = th.autograd.grad(loss, list(learning.values()), allow_unused=True)
         flat = {name: grad.flatten() for name, grad in zip(learning, gradients, strict=True) if grad is not None}
         small = {name: vector for name, vector in flat.items() if len(vector) < _FEWEST_IN_OWN_VECTOR}

@@ -77,11 +77,11 @@ class Watch:
                 for owner, key, value in zip(self._owners, self._keys, self._values, strict=True):
                     if isinstance(owner, dict):
                         owner[key] = value
-        if not is_same:
-            raise ValueError("a recordable module keeps state from call to call")
+                raise ValueError("a recordable module keeps state from call to call")
 
     @property
     def is_intercepted(self) -> bool:
         """Whether a hook or a context wants to see, or change, each call."""
         in_mode = th._C._len_torch_function_stack() or th._C._len_torch_dispatch_stack()
-        return bool(in_mode) or any(self._hooks) or th.is_autocast_enabled("cpu") or th.is_anomaly_enabled()
+        in_autocast = th.is_autocast_enabled("cpu") or th.is_autocast_enabled("cuda")
+        return bool(in_mode) or any(self._hooks) or in_autocast or th.is_anomaly_enabled()

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+DEVICES_WITH_FLOAT64 = "cpu", "cuda"
+"""Apple's GPUs have none, so observations reach any other device as float32."""
+
 
 class Batch(NamedTuple):
     """M minibatches of B rows: one per estimator, or a single one that all estimators share."""

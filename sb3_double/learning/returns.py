@@ -169,8 +169,16 @@ class Categorical(Returns):
         # The two shares sum to one wherever a value lands, on an atom and at the ends too.
         below = position.long().clamp(0, last - 1).expand_as(mass)
         share_above = mass * (position - below)
-        return th.zeros_like(mass).scatter_add(-1, below, mass - share_above).scatter_add(-1, below + 1, share_above)
+        return _add_at(_add_at(th.zeros_like(mass), below, mass - share_above), below + 1, share_above)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The KL divergence, which has the cross-entropy's gradient."""
         return (th.xlogy(targets, targets) - targets * outputs.log_softmax(-1)).sum(-1)
+
+
+def _add_at(sums: Tensor, places: Tensor, shares: Tensor) -> Tensor:
+    if sums.is_cpu:
+        return sums.scatter_add(-1, places, shares)
+    # A GPU scatters in no fixed order, so the same seed would not give the same run.
+    is_place = places.unsqueeze(-1) == th.arange(sums.shape[-1], device=sums.device)
+    return sums + (shares.unsqueeze(-1) * is_place).sum(-2)

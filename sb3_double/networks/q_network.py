@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
 from sb3_double.learning.actions import ActionLayout
+from sb3_double.learning.batch import DEVICES_WITH_FLOAT64
 from sb3_double.learning.recordable import is_recordable
 from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
 from sb3_double.learning.standardization import InputScale, RewardUnit
@@ -160,7 +161,7 @@ class QNetwork(StorablePolicy):
     def as_tensors(self, obs: Any) -> Any:
         if isinstance(obs, dict):
             return {key: self.as_tensors(part) for key, part in obs.items()}
-        is_ready = (device := self.device).type == "cpu" or isinstance(obs, Tensor)
+        is_ready = (device := self.device).type in DEVICES_WITH_FLOAT64 or isinstance(obs, Tensor)
         return th.as_tensor(obs if is_ready else without_float64(obs), device=device)
 
     def preprocess(self, obs: Any) -> PyTorchObs:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import get_device
 
+from sb3_double.learning.batch import DEVICES_WITH_FLOAT64
 from sb3_double.networks.nesting import as_flat_observation
 from sb3_double.networks.seeding import DrawingFrom
 from sb3_double.saving.archive import File, reading, writing
@@ -17,7 +18,6 @@ from sb3_double.saving.codec import refuse_withheld
 
 
 def without_float64(obs: Any) -> Any:
-    """Only the CPU is sure to have it."""
     if isinstance(obs, dict):
         return {key: without_float64(part) for key, part in obs.items()}
     return np.asarray(obs, np.float32) if np.asarray(obs).dtype == np.float64 else obs
@@ -48,7 +48,8 @@ class StorablePolicy(BasePolicy):
             observation = as_flat_observation(observation, self.observation_space)
         elif isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             self.predict(observation)  # type: ignore[arg-type]  # raises SB3's explanation of (obs, info)
-        return super().obs_to_tensor(observation if self.device.type == "cpu" else without_float64(observation))
+        has_float64 = self.device.type in DEVICES_WITH_FLOAT64
+        return super().obs_to_tensor(observation if has_float64 else without_float64(observation))
 
     def save(self, path: File) -> None:
         with writing(path, "", self._file_kind) as archive:

@@ -3,6 +3,8 @@
 import numpy as np
 import torch as th
 
+from sb3_double.learning.batch import DEVICES_WITH_FLOAT64
+
 _ALIGNMENT = 16
 _CPU = th.device("cpu")
 
@@ -12,8 +14,8 @@ def to_device(arrays: list[np.ndarray], device: th.device | str) -> list[th.Tens
     tensors = list(map(th.from_numpy, arrays))
     if device == _CPU or th.device(device).type == "cpu":  # asking for the type is slower
         return tensors
-    # Apple's GPUs have no float64, and the networks compute in float32 anyway.
-    tensors = [tensor.float() if tensor.dtype == th.float64 else tensor for tensor in tensors]
+    if th.device(device).type not in DEVICES_WITH_FLOAT64:
+        tensors = [tensor.float() if tensor.dtype == th.float64 else tensor for tensor in tensors]
     return in_one_transfer(tensors, th.device(device))
 
 
