@@ -174,6 +174,10 @@ class Options(TypedDict, total=False):
         dict[str, Annotated[Any, BeforeValidator(to_number)]] | None,
         Option(None, "The optimizer's arguments, without the learning rate.", "on load"),
     ]
+    weight_decay: Annotated[
+        Annotated[Finite, Field(ge=0)],
+        Option(0.0, "Each update shrinks the weights by this times the learning rate, as AdamW does."),
+    ]
     dueling: Annotated[
         Literal[False, True, "mean", "max"],
         _true_means("mean"),
@@ -203,6 +207,7 @@ class Options(TypedDict, total=False):
         Option(1, "Repeats each random action for up to so many steps. The chance of a length falls with its square."),
     ]
     end_stuck_holds: Annotated[Flag, Option(False, "Ends a hold at a step that leaves the observation as it was.")]
+    explore_until_reward: Annotated[Flag, Option(False, "Acts at random until the first reward that is not 0.")]
     evaluation_eps: Annotated[
         Fraction | None, Option(None, "The ε of `predict(deterministic=False)`. As in SB3, it defaults to training's.")
     ]

@@ -6,11 +6,15 @@ from sb3_double.agent.algorithm import ComposedDQN
 
 Defaults = dict[str, Any]
 
+# Until the first reward, atoms may make every untried action look bad, so they need `explore_until_reward`.
+_WITH_CONVOLUTIONS: Defaults = {"n_atoms": 51, "explore_until_reward": True, "exploration_final_eps": 0.01}
+
 
 class AutoDQN(ComposedDQN):
     """The agent for those who want a result and no tuning.
 
-    It is Double DQN with dueling streams, 3-step returns and held exploration. Its settings may improve with a release.
+    It is Double DQN with dueling streams, 3-step returns and held exploration. On grids and pictures it also has atoms
+    and weight decay. Its settings may improve with a release.
     """
 
     preset: ClassVar[Defaults] = {
@@ -22,7 +26,13 @@ class AutoDQN(ComposedDQN):
         "buffer_fraction": 0.33,
         "width": 128,
     }
-    preset_on_pictures: ClassVar[Defaults] = {"buffer_fraction": 1.0, "exploration_final_eps": 0.01, "width": 256}
+    preset_on_grids: ClassVar[Defaults] = _WITH_CONVOLUTIONS | {"weight_decay": 0.2, "buffer_fraction": 0.6}
+    preset_on_pictures: ClassVar[Defaults] = _WITH_CONVOLUTIONS | {
+        "weight_decay": 0.1,
+        "buffer_fraction": 0.4,
+        "exploration_fraction": 0.1,
+        "width": 256,
+    }
 
 
 class DoubleDQN(ComposedDQN):

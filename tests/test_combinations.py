@@ -28,7 +28,12 @@ CHOICES = {
     "space": list(SPACES),
     "n_envs": [1, 3],
     "actions": [{}, {"branching": False}, {"branching": True}],
-    "extras": [{}, {"longest_hold": 10, "end_stuck_holds": True}, {"conservative": 0.5}, {"objective": Shrinking}],
+    "extras": [
+        {},
+        {"longest_hold": 10, "end_stuck_holds": True, "explore_until_reward": True},
+        {"conservative": 0.5},
+        {"objective": Shrinking},
+    ],
     "normalize": [False, True],
     "selector": ["online", "target"],
     "evaluator": ["online", "target"],
@@ -52,6 +57,7 @@ CHOICES = {
     "eager": [False, True],
     "standardize": [False, True],
     "layer_norm": [False, True, "inner"],
+    "weight_decay": [0, 0.5],
     "optimizer": ["adam", "rmsprop"],
 }
 

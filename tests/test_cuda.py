@@ -24,7 +24,7 @@ def test_it_gives_the_cpus_gradient_and_its_files_train_on_a_cpu(agent, space, o
     assert error < 1e-4
     model.save(tmp_path / "model")
     env = Noise(space, masked="action_masking" in options)
-    assert agent.load(tmp_path / "model", env, device="cpu").learn(40)._n_updates > model._n_updates
+    assert agent.load(tmp_path / "model", env, device="cpu", compile=False).learn(40)._n_updates > model._n_updates
 
 
 @pytest.mark.parametrize(("agent", "space", "options"), AGENTS)

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from tasks import GRID, IMAGE, QUICK, VECTOR, Counter, Noise, StopAt, Watch, policy_for, stored
 
-from sb3_double import DHDDQL, AutoDQN, DoubleDQN
+from sb3_double import DHDDQL, AutoDQN, DoubleDQN, Objective
 
 FOLLOWING = "learning_starts", "buffer_size", "target_update_interval", "learning_rate_steps"
 
@@ -143,15 +143,23 @@ def test_auto_dqn_follows_the_observations_and_never_forgets_a_log():
 
     assert planned(AutoDQN("MlpPolicy", Noise())) == (29_700, 128, 1e-3)
     assert planned(AutoDQN("MlpPolicy", Noise(), width=32, buffer_fraction=0.5)) == (45_000, 32, 2e-3)
-    assert planned(AutoDQN("CnnPolicy", Noise(IMAGE))) == (90_000, 256, 5e-4)
+    assert planned(AutoDQN("CnnPolicy", Noise(IMAGE))) == (36_000, 256, 1e-3)
     own = {"features_extractor_kwargs": {"features_dim": 7}}
-    assert planned(AutoDQN("CnnPolicy", Noise(GRID), policy_kwargs=own)) == (29_700, 7, 1e-3)
+    assert planned(AutoDQN("CnnPolicy", Noise(GRID), policy_kwargs=own)) == (54_000, 7, 2e-3)
     model, flags = (
         AutoDQN("MlpPolicy", Noise()),
         dict.fromkeys(("actions", "rewards", "terminations", "truncations"), (0,)),
     )
     model.add_episodes([flags | {"observations": np.zeros((2, 3))}])
     assert planned(model)[0] >= 90_001
+
+
+@pytest.mark.parametrize("space", [GRID, IMAGE])
+@pytest.mark.parametrize(
+    ("options", "n_atoms"), [({}, 51), ({"loss": "huber"}, None), ({"objective": Objective}, None)]
+)
+def test_auto_dqns_atoms_give_way_to_a_loss_of_the_users(space, options, n_atoms):
+    assert AutoDQN("CnnPolicy", Noise(space), **options).n_atoms == n_atoms
 
 
 @pytest.mark.parametrize(("budget", "rate"), [(30_000, 1e-3), (160_000, 1e-3), (1_000_000, 4e-4)])

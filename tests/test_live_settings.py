@@ -37,9 +37,13 @@ LIVE = {
     "precision": "bfloat16",
     "conservative": 1.0,
     "longest_hold": 20,
+    "weight_decay": 1.0,
 }
 # These leave the weights of this run alone, and have tests of their own.
-WITHOUT_EFFECT_ON_WEIGHTS = {"tensorboard_log", "verbose", "evaluation_eps", "compile", "eager", "end_stuck_holds"}
+WITHOUT_EFFECT_ON_WEIGHTS = {
+    *("tensorboard_log", "verbose", "evaluation_eps", "compile", "eager"),
+    *("end_stuck_holds", "explore_until_reward"),
+}
 
 
 def interrupted():

@@ -43,14 +43,7 @@ from sb3_double.replay import buffer_file
 from sb3_double.replay.source import BatchSource, share_horizon, source_kind
 from sb3_double.saving.archive import File
 from sb3_double.settings import Settings
-from sb3_double.settings.defaults import (
-    DEFAULT_TIMESTEPS,
-    defaults_for,
-    defaults_for_actions,
-    defaults_for_run,
-    has_only_grids,
-    has_pictures,
-)
+from sb3_double.settings.defaults import DEFAULT_TIMESTEPS, defaults_for, defaults_for_actions, defaults_for_run
 from sb3_double.validation import whole
 
 Observation = np.ndarray | dict[str, Any] | tuple[Any, ...]
@@ -132,11 +125,8 @@ class ComposedDQN(DQN):
         super().__init__(building.own_policy(policy), None, verbose=verbose, device=device, _init_setup_model=False)  # type: ignore[arg-type]
         if env is not None:
             building.attach(self, env)
-        space, preset = self.observation_space if self.env else None, self.preset
-        if has_only_grids(space) and building.has_own_convolutions(self.policy_class, policy_kwargs):
-            preset = preset | self.preset_on_grids
-        if has_pictures(space):
-            preset = preset | self.preset_on_pictures
+        space = self.observation_space if self.env else None
+        preset = building.preset_for(self, space, given)
         fixed = preset.keys() - {"longest_hold"}  # which gives way after offline learning
         self.settings = Settings(defaults_for(space, preset, given), fixed).changed(given)
         self.clock = Clock(self.settings)
@@ -350,7 +340,7 @@ class ComposedDQN(DQN):
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
         assert self.env is not None
-        is_warm_up = self.num_timesteps < learning_starts and not self.clock.has_learned_offline
+        is_warm_up = self.clock.is_warm_up(self.num_timesteps, learning_starts)
         self._masks = current_masks(self.env, self._last_obs) if self.action_masking else None
         epsilon, rng = 1.0 if is_warm_up else self.exploration_rate, self._generators["exploration"]
         actions = acting.act(self, self._last_obs, epsilon, rng, self._masks, holds=self.longest_hold > 1)
@@ -370,6 +360,7 @@ class ComposedDQN(DQN):
         self._remember(new_obs)
         next_obs = collection.true_next_observation(self._last_original_obs, dones, infos, normalizer)
         raw_reward = reward if normalizer is None else normalizer.get_original_reward()
+        self.clock.has_seen_reward = self.clock.has_seen_reward or bool(np.any(raw_reward))
         if self._masks is not None:
             infos = with_masks(infos, self._masks, next_obs, dones, self.q_net.layout)
         if self.end_stuck_holds:

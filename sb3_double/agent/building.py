@@ -25,6 +25,7 @@ from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.source import share_horizon, source_kind
 from sb3_double.saving.codec import Withheld
 from sb3_double.settings import Settings
+from sb3_double.settings.defaults import has_only_grids, has_pictures
 
 
 def unbuilt(cls: Any, policy: Any, env: Any, task: tuple[Any, Any], n_envs: int, device: Any) -> Any:
@@ -59,7 +60,17 @@ def own_policy(policy: str | type[BasePolicy]) -> str | type[BasePolicy]:
     return stock_names[policy]
 
 
-def has_own_convolutions(policy: type[BasePolicy], policy_kwargs: Any) -> bool:
+def preset_for(model: Any, space: spaces.Space | None, given: dict[str, Any]) -> dict[str, Any]:
+    """The agent's preset, with the values for this kind of observation."""
+    for_kind = dict(model.preset_on_pictures) if has_pictures(space) else {}
+    if has_only_grids(space) and _has_own_convolutions(model.policy_class, given.get("policy_kwargs")):
+        for_kind = dict(model.preset_on_grids)
+    if any((model.preset | given).get(name) for name in ("loss", "objective")):
+        for_kind.pop("n_atoms", None)  # a loss that was written for plain values must work on any observation
+    return model.preset | for_kind
+
+
+def _has_own_convolutions(policy: type[BasePolicy], policy_kwargs: Any) -> bool:
     chosen = policy_kwargs.get("features_extractor_class") if isinstance(policy_kwargs, dict) else None
     return chosen is GridExtractor or (chosen is None and policy in (CnnPolicy, MultiInputPolicy))
 

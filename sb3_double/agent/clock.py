@@ -33,7 +33,7 @@ class Clock:
         self.steps_of_all_runs = 0
         self.n_logged, self.has_learned_offline = 0, False
         """The transitions that came from logs, and whether the policy is worth following from the first step on."""
-        self.is_offline_run = False
+        self.is_offline_run, self.has_seen_reward = False, False
         self.restart()
 
     def restart(self) -> None:
@@ -74,6 +74,11 @@ class Clock:
         settings = self.settings
         end = 1.0 if settings.exploration_steps else settings.exploration_fraction
         return LinearSchedule(settings.exploration_initial_eps, settings.exploration_final_eps, end)
+
+    def is_warm_up(self, step: int, learning_starts: int) -> bool:
+        """Whether the agent has nothing to go by yet, and so acts at random."""
+        awaits_reward = self.settings.explore_until_reward and not self.has_seen_reward
+        return (step < learning_starts or awaits_reward) and not self.has_learned_offline
 
     def epsilon(self, schedule: Schedule) -> float:
         return schedule(1.0 - self.ramps["exploration"].fraction)

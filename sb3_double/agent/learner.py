@@ -13,7 +13,7 @@ from sb3_double.agent.own_objective import OwnObjective
 from sb3_double.agent.scales import Scales
 from sb3_double.learning.batch import Batch, Noise
 from sb3_double.learning.conservative import offline_weight
-from sb3_double.learning.gradient import backpropagate, clip
+from sb3_double.learning.gradient import backpropagate, clip, decay_weights
 from sb3_double.learning.loss import Errors, Loss
 from sb3_double.learning.step import Progress, Step
 from sb3_double.networks.policies import MlpPolicy
@@ -74,6 +74,8 @@ class Learner:
     def _descend(self, gradients: list[Tensor]) -> None:
         clip(gradients, self.settings.max_grad_norm)
         for optimizer in self.optimizers:
+            if self.settings.weight_decay:
+                decay_weights(optimizer, self.settings.weight_decay)
             if not (self.shortcuts and self.shortcuts.step(optimizer)):
                 optimizer.step()
 

@@ -1,4 +1,4 @@
-"""The plain way to a loss's gradient, and the clipping that every way shares."""
+"""The plain way to a loss's gradient, and the clipping and weight decay that every way shares."""
 
 import math
 from collections.abc import Iterable
@@ -29,6 +29,15 @@ def clip(gradients: list[Tensor], max_norm: float) -> None:
         factor = (max_norm / (th.stack(squares).sum().sqrt() + 1e-6)).clamp(max=1.0)
     for gradient in gradients:
         gradient.mul_(factor)
+
+
+@th.no_grad()
+def decay_weights(optimizer: th.optim.Optimizer, weight_decay: float) -> None:
+    """Apart from the gradient (Loshchilov and Hutter 2019), so it suits any optimizer. Frozen weights stay."""
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            if weight.grad is not None:
+                weight.mul_(1 - group["lr"] * weight_decay)
 
 
 def require_finite(value: float, name: str) -> float:
