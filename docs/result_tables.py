@@ -51,7 +51,7 @@ EQUAL_TIME = (
 TABLES = {
     "auto": Table("auto auto_peers", "task", "agent", "score"),
     "auto_ablation": Table("auto auto_ablation", "agent", "task", "score", only=ABLATED),
-    "auto_pixels": Table("auto_pixels", "task", "agent", "score"),
+    "auto_pixels": Table("auto_minatar auto_pixels", "task", "agent", "score"),
     "held_out": Table("defaults", "task", "agent", "score", only=f"not {SMALL} and agent not in ('C51', 'DoubleDQN')"),
     "defaults": Table("defaults", "task", "agent", "return", only=f"{SMALL} and {PRESETS}"),
     "zoo": Table("cartpole cartpole_others classic_dqn classic classic_others", "agent", "task", "score"),
