@@ -159,7 +159,8 @@ def test_auto_dqn_follows_the_observations_and_never_forgets_a_log():
     ("options", "n_atoms"), [({}, 51), ({"loss": "huber"}, None), ({"objective": Objective}, None)]
 )
 def test_auto_dqns_atoms_give_way_to_a_loss_of_the_users(space, options, n_atoms):
-    assert AutoDQN("CnnPolicy", Noise(space), **options).n_atoms == n_atoms
+    model = AutoDQN("CnnPolicy", Noise(space), **options)
+    assert (model.n_atoms, model.explore_until_reward) == (n_atoms, bool(n_atoms))
 
 
 @pytest.mark.parametrize(("budget", "rate"), [(30_000, 1e-3), (160_000, 1e-3), (1_000_000, 4e-4)])

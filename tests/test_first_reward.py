@@ -48,3 +48,12 @@ def test_a_file_knows_whether_the_reward_has_come(saved_at, tmp_path):
     model.learn(saved_at).save(tmp_path / "model")
     DoubleDQN.load(tmp_path / "model", task).learn(40, reset_num_timesteps=False)
     assert n_random_steps(task) == 30
+
+
+def test_a_reward_in_a_log_ends_it_at_the_first_update():
+    task = Late(None, 1.0)
+    model = DoubleDQN("MlpPolicy", task, standardize=False, explore_until_reward=True, **GREEDY)
+    flags = {"terminations": [False] * 9 + [True], "truncations": [False] * 10}
+    model.add_episodes([{"observations": [0] * 11, "actions": [0] * 10, "rewards": [1.0] * 10} | flags])
+    model.learn(40)
+    assert n_random_steps(task) == model.train_freq.frequency

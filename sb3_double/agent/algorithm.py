@@ -407,6 +407,8 @@ class ComposedDQN(DQN):
         for index, (batch, slots) in enumerate(source.batches(gradient_steps, batch_size)):
             if copy_interval and index and index % copy_interval == 0:
                 learner.copy_target()
+            if self.clock.awaits_reward:  # a log, a loaded buffer or HER may have one before the environment does
+                self.clock.has_seen_reward = bool(batch.rewards.any())
             learner.observe(batch)
             yield batch, functools.partial(source.update_priorities, slots)
             self._n_updates += 1

@@ -66,7 +66,8 @@ def preset_for(model: Any, space: spaces.Space | None, given: dict[str, Any]) ->
     if has_only_grids(space) and _has_own_convolutions(model.policy_class, given.get("policy_kwargs")):
         for_kind = dict(model.preset_on_grids)
     if any((model.preset | given).get(name) for name in ("loss", "objective")):
-        for_kind.pop("n_atoms", None)  # a loss that was written for plain values must work on any observation
+        # It may have been written for plain values, or bring rewards of its own.
+        for_kind = {name: value for name, value in for_kind.items() if name not in ("n_atoms", "explore_until_reward")}
     return model.preset | for_kind
 
 

@@ -77,8 +77,11 @@ class Clock:
 
     def is_warm_up(self, step: int, learning_starts: int) -> bool:
         """Whether the agent has nothing to go by yet, and so acts at random."""
-        awaits_reward = self.settings.explore_until_reward and not self.has_seen_reward
-        return (step < learning_starts or awaits_reward) and not self.has_learned_offline
+        return (step < learning_starts or self.awaits_reward) and not self.has_learned_offline
+
+    @property
+    def awaits_reward(self) -> bool:
+        return self.settings.explore_until_reward and not self.has_seen_reward
 
     def epsilon(self, schedule: Schedule) -> float:
         return schedule(1.0 - self.ramps["exploration"].fraction)
