@@ -202,6 +202,9 @@ class Options(TypedDict, total=False):
     exploration_steps: Annotated[
         Count | None, Option(None, "The steps over which ε falls, in place of `exploration_fraction`.")
     ]
+    exploration_max_steps: Annotated[
+        Count | None, Option(None, "Limits the steps that `exploration_fraction` stands for, in a long run.")
+    ]
     longest_hold: Annotated[
         Annotated[Count, Field(le=100_000)],
         Option(1, "Repeats each random action for up to so many steps. The chance of a length falls with its square."),

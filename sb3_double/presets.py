@@ -7,12 +7,7 @@ from sb3_double.agent.algorithm import ComposedDQN
 Defaults = dict[str, Any]
 
 # Until the first reward, atoms may make every untried action look bad, so they need `explore_until_reward`.
-_WITH_CONVOLUTIONS: Defaults = {
-    "n_atoms": 51,
-    "explore_until_reward": True,
-    "exploration_fraction": 0.1,
-    "exploration_final_eps": 0.01,
-}
+_WITH_CONVOLUTIONS: Defaults = {"n_atoms": 51, "explore_until_reward": True, "exploration_final_eps": 0.01}
 
 
 class AutoDQN(ComposedDQN):
@@ -31,10 +26,16 @@ class AutoDQN(ComposedDQN):
         "buffer_fraction": 0.33,
         "width": 128,
     }
-    preset_on_grids: ClassVar[Defaults] = _WITH_CONVOLUTIONS | {"weight_decay": 0.2, "buffer_fraction": 0.6}
+    preset_on_grids: ClassVar[Defaults] = _WITH_CONVOLUTIONS | {
+        "weight_decay": 0.2,
+        "buffer_fraction": 0.6,
+        "exploration_fraction": 0.5,
+        "exploration_max_steps": 50_000,
+    }
     preset_on_pictures: ClassVar[Defaults] = _WITH_CONVOLUTIONS | {
         "weight_decay": 0.1,
         "buffer_fraction": 0.4,
+        "exploration_fraction": 0.1,
         "width": 256,
     }
 

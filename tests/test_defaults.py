@@ -163,6 +163,15 @@ def test_auto_dqns_atoms_give_way_to_a_loss_of_the_users(space, options, n_atoms
     assert (model.n_atoms, model.explore_until_reward) == (n_atoms, bool(n_atoms))
 
 
+@pytest.mark.parametrize(
+    ("budget", "options", "length"),
+    [(20_000, {}, 10_000), (10**6, {}, 50_000), (10**6, {"exploration_fraction": 0.1}, 100_000)],
+)
+def test_auto_dqn_explores_a_grid_for_half_of_a_short_run_and_no_longer_in_a_long_one(budget, options, length):
+    model = AutoDQN("CnnPolicy", Noise(GRID), **options).learn(budget, StopAt(100))
+    assert 1 - model.exploration_rate == pytest.approx(0.99 * model.num_timesteps / length)
+
+
 @pytest.mark.parametrize(("budget", "rate"), [(30_000, 1e-3), (160_000, 1e-3), (1_000_000, 4e-4)])
 def test_long_runs_on_grids_get_a_lower_rate(budget, rate):
     model = DoubleDQN("CnnPolicy", Noise(GRID)).learn(budget, StopAt(1))

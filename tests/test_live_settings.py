@@ -25,6 +25,7 @@ LIVE = {
     "exploration_initial_eps": 0.0,
     "exploration_final_eps": 0.9,
     "exploration_steps": 10**4,
+    "exploration_max_steps": 10,
     "max_grad_norm": 1e-3,
     "seed": 5,
     "selector": "online",

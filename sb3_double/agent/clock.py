@@ -50,7 +50,10 @@ class Clock:
         """Move on by `n_steps`, to `step`. Tell whether a target copy is due."""
         settings, exploration = self.settings, self.ramps["exploration"]
         self.steps_of_all_runs += n_steps
-        exploration.advance(step, settings.exploration_steps or last_step - exploration.first_step)
+        length = last_step - exploration.first_step
+        if settings.exploration_max_steps and settings.exploration_fraction:
+            length = min(length, settings.exploration_max_steps / settings.exploration_fraction)
+        exploration.advance(step, settings.exploration_steps or length)
         if settings.prioritized:
             self.ramps["beta"].advance(step, settings.priority_beta_steps or last_step)
         n_due, self.steps_since_target_update = divmod(

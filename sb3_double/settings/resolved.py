@@ -81,7 +81,7 @@ def _implied_by(given: Values, before: Values) -> Values:
     if given.get("n_estimators") == 1:
         implied |= {name: OPTIONS[name].default for name in BETWEEN_ESTIMATORS}
     if "exploration_fraction" in given:
-        implied["exploration_steps"] = None
+        implied |= {"exploration_steps": None, "exploration_max_steps": None}
     if given.get("n_quantiles"):
         implied["n_atoms"] = None
     if given.get("prioritized", before["prioritized"]) != before["prioritized"]:
