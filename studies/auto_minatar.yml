@@ -6,5 +6,5 @@ envs:
   - {env: MinAtar/Asterix-v1, <<: *game}
   - {env: MinAtar/SpaceInvaders-v1, <<: *game}
 hyperparams: {n_envs: 8}
-seeds: 5
+seeds: 4
 evaluation: {points: 2, episodes: 2, overestimation: false}
