@@ -62,9 +62,9 @@ def own_policy(policy: str | type[BasePolicy]) -> str | type[BasePolicy]:
 
 def preset_for(model: Any, space: spaces.Space | None, given: dict[str, Any]) -> dict[str, Any]:
     """The agent's preset, with the values for this kind of observation."""
-    for_kind = dict(model.preset_on_pictures) if has_pictures(space) else {}
+    for_kind = model.preset_on_pictures if has_pictures(space) else {}
     if has_only_grids(space) and _has_own_convolutions(model.policy_class, given.get("policy_kwargs")):
-        for_kind = dict(model.preset_on_grids)
+        for_kind = model.preset_on_grids
     if any((model.preset | given).get(name) for name in ("loss", "objective")):
         # It may have been written for plain values, or bring rewards of its own.
         for_kind = {name: value for name, value in for_kind.items() if name not in ("n_atoms", "explore_until_reward")}

@@ -13,7 +13,6 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
 from sb3_double.learning.actions import ActionLayout
-from sb3_double.learning.batch import DEVICES_WITH_FLOAT64
 from sb3_double.learning.recordable import is_recordable
 from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
 from sb3_double.learning.standardization import InputScale, RewardUnit
@@ -21,7 +20,7 @@ from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, Natur
 from sb3_double.networks.head import Head, HiddenLayer
 from sb3_double.networks.inputs import ArrayInput, DictInput
 from sb3_double.networks.layers import StackedLinear
-from sb3_double.networks.storable import StorablePolicy, without_float64
+from sb3_double.networks.storable import StorablePolicy, fit_for_device
 
 _PLAIN_LAYERS = {
     *(*KNOWN_EXTRACTORS, ArrayInput, DictInput, InputScale, RewardUnit, Head, StackedLinear),
@@ -161,8 +160,8 @@ class QNetwork(StorablePolicy):
     def as_tensors(self, obs: Any) -> Any:
         if isinstance(obs, dict):
             return {key: self.as_tensors(part) for key, part in obs.items()}
-        is_ready = (device := self.device).type in DEVICES_WITH_FLOAT64 or isinstance(obs, Tensor)
-        return th.as_tensor(obs if is_ready else without_float64(obs), device=device)
+        device = self.device
+        return th.as_tensor(obs if isinstance(obs, Tensor) else fit_for_device(obs, device), device=device)
 
     def preprocess(self, obs: Any) -> PyTorchObs:
         return self.inputs(obs)

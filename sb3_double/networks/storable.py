@@ -17,9 +17,12 @@ from sb3_double.saving.classes import require_proper_classes
 from sb3_double.saving.codec import refuse_withheld
 
 
-def without_float64(obs: Any) -> Any:
+def fit_for_device(obs: Any, device: th.device) -> Any:
+    """Without float64, if the device has none."""
+    if device.type in DEVICES_WITH_FLOAT64:
+        return obs
     if isinstance(obs, dict):
-        return {key: without_float64(part) for key, part in obs.items()}
+        return {key: fit_for_device(part, device) for key, part in obs.items()}
     return np.asarray(obs, np.float32) if np.asarray(obs).dtype == np.float64 else obs
 
 
@@ -48,8 +51,7 @@ class StorablePolicy(BasePolicy):
             observation = as_flat_observation(observation, self.observation_space)
         elif isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             self.predict(observation)  # type: ignore[arg-type]  # raises SB3's explanation of (obs, info)
-        has_float64 = self.device.type in DEVICES_WITH_FLOAT64
-        return super().obs_to_tensor(observation if has_float64 else without_float64(observation))
+        return super().obs_to_tensor(fit_for_device(observation, self.device))
 
     def save(self, path: File) -> None:
         with writing(path, "", self._file_kind) as archive:
