@@ -2,16 +2,16 @@
 
 from importlib.metadata import version
 
-from sb3_double.agent.adapters import FlattenNested, SpacesOnly
+from sb3_double.adapters.masks import RecordActionMasks
+from sb3_double.adapters.wrapping import FlattenNested, SpacesOnly
 from sb3_double.agent.algorithm import ComposedDQN
-from sb3_double.agent.evaluation import evaluate_policy
-from sb3_double.agent.masks import RecordActionMasks
 from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.learning.objective import Objective, Sizes
 from sb3_double.learning.step import Step
 from sb3_double.networks.extractors import GridExtractor
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.overestimation import OverestimationCallback, measure_overestimation
+from sb3_double.playing import evaluate_policy
 from sb3_double.presets import C51, DHDDQL, DNDDQL, AutoDQN, ClippedDoubleDQN, DoubleDQN, DuelingDQN, Rainbow
 from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
 from sb3_double.schedules import StepSchedule

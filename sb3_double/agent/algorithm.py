@@ -20,17 +20,14 @@ from stable_baselines3.common.utils import FloatSchedule, configure_logger, shou
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from stable_baselines3.dqn import DQN
 
-from sb3_double.agent import acting, building, collection, conversion, logged, model_file, offline, own_train, planning
-from sb3_double.agent.adapters import as_vec_env
+from sb3_double.adapters import stepping
+from sb3_double.adapters.masks import current_masks, has_mask_key, mask_in, with_masks
+from sb3_double.adapters.normalization import get_statistics, raw_observation, set_state, set_statistics
+from sb3_double.adapters.wrapping import as_vec_env
+from sb3_double.agent import acting, building, conversion, logged, model_file, offline, own_train, planning
 from sb3_double.agent.attributes import expose_settings
 from sb3_double.agent.clock import Clock
-from sb3_double.agent.evaluation import mask_evaluations
-from sb3_double.agent.export import export
-from sb3_double.agent.hardware import warn_if_bfloat16_is_slower
-from sb3_double.agent.learner import Learner
-from sb3_double.agent.masks import current_masks, has_mask_key, mask_in, with_masks
-from sb3_double.agent.normalization import get_statistics, raw_observation, set_state, set_statistics
-from sb3_double.agent.return_range import set_range
+from sb3_double.files.export import export
 from sb3_double.learning.actions import dials
 from sb3_double.learning.batch import Batch
 from sb3_double.learning.exploration import Holds
@@ -39,11 +36,15 @@ from sb3_double.learning.targets import find_rule
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import QNetwork
 from sb3_double.options import NAMES, Options, described
+from sb3_double.playing import mask_evaluations
 from sb3_double.replay import buffer_file
 from sb3_double.replay.source import BatchSource, share_horizon, source_kind
 from sb3_double.saving.archive import File
 from sb3_double.settings import Settings
 from sb3_double.settings.defaults import DEFAULT_TIMESTEPS, defaults_for, defaults_for_actions, defaults_for_run
+from sb3_double.training.hardware import warn_if_bfloat16_is_slower
+from sb3_double.training.learner import Learner
+from sb3_double.training.return_range import set_range
 from sb3_double.validation import whole
 
 Observation = np.ndarray | dict[str, Any] | tuple[Any, ...]
@@ -274,7 +275,7 @@ class ComposedDQN(DQN):
         if resets_envs:
             self._remember(self._last_obs)
             try:
-                collection.require_finite("observation", self._last_original_obs, self.num_timesteps + self.n_envs)
+                stepping.require_finite("observation", self._last_original_obs, self.num_timesteps + self.n_envs)
             except ValueError:
                 self._last_obs = None
                 if normalizer and statistics:
@@ -309,7 +310,7 @@ class ComposedDQN(DQN):
                 break
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             try:
-                new_obs, rewards, dones, infos = collection.checked_step(
+                new_obs, rewards, dones, infos = stepping.checked_step(
                     env, actions, self._vec_normalize_env, self.num_timesteps + env.num_envs
                 )
                 self.num_timesteps += env.num_envs
@@ -358,7 +359,7 @@ class ComposedDQN(DQN):
         normalizer = self._vec_normalize_env
         obs: Any = self._last_obs if normalizer is None else self._last_original_obs
         self._remember(new_obs)
-        next_obs = collection.true_next_observation(self._last_original_obs, dones, infos, normalizer)
+        next_obs = stepping.true_next_observation(self._last_original_obs, dones, infos, normalizer)
         raw_reward = reward if normalizer is None else normalizer.get_original_reward()
         self.clock.has_seen_reward = self.clock.has_seen_reward or bool(np.any(raw_reward))
         if self._masks is not None:
@@ -368,7 +369,7 @@ class ComposedDQN(DQN):
         replay_buffer.add(obs, next_obs, buffer_action, raw_reward, dones, infos)
 
     def _remember(self, obs: Any) -> None:
-        self._last_obs = collection.copied(obs)
+        self._last_obs = stepping.copied(obs)
         self._last_original_obs = raw_observation(self._vec_normalize_env, self._last_obs)
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:

@@ -14,8 +14,8 @@ from stable_baselines3.common.utils import FloatSchedule, check_for_correct_spac
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from stable_baselines3.her import HerReplayBuffer
 
-from sb3_double.agent.masks import prepare_for_masks
-from sb3_double.agent.normalization import require_outermost
+from sb3_double.adapters.masks import prepare_for_masks
+from sb3_double.adapters.normalization import require_outermost
 from sb3_double.networks.extractors import GridExtractor
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import NETWORK_OPTIONS

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_double.agent.masks import KEY, as_mask, has_mask_key, mask_in
-from sb3_double.agent.raw_inputs import before_normalizing
+from sb3_double.adapters.masks import KEY, as_mask, has_mask_key, mask_in
+from sb3_double.adapters.raw_inputs import before_normalizing
 from sb3_double.learning.actions import ActionLayout, dials
 from sb3_double.networks.nesting import as_flat_observation
 from sb3_double.replay.episodes import Log, column, joined, listed_episodes, read_log, refuse_rows

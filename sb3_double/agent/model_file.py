@@ -12,10 +12,9 @@ from stable_baselines3.common.save_util import recursive_getattr, recursive_seta
 from stable_baselines3.common.torch_layers import CombinedExtractor, NatureCNN
 from stable_baselines3.common.utils import get_system_info
 
+from sb3_double.adapters.normalization import get_state, set_state
+from sb3_double.adapters.raw_inputs import describe
 from sb3_double.agent.building import make_policy, unbuilt
-from sb3_double.agent.normalization import get_state, set_state
-from sb3_double.agent.raw_inputs import describe
-from sb3_double.agent.return_range import set_range
 from sb3_double.networks.extractors import GridExtractor
 from sb3_double.networks.policies import CnnPolicy, MultiInputPolicy
 from sb3_double.networks.storable import require_fitting
@@ -25,6 +24,7 @@ from sb3_double.saving.archive import File, Reader, reading, writing
 from sb3_double.saving.codec import all_withheld, refuse_withheld
 from sb3_double.settings import stored as stored_settings
 from sb3_double.settings.defaults import DEFAULT_TIMESTEPS, defaults_for, defaults_for_run
+from sb3_double.training.return_range import set_range
 
 # The name in the file, and the attribute in which SB3 keeps it.
 _PROGRESS = {

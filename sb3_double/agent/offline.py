@@ -10,7 +10,7 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList, Progr
 from stable_baselines3.common.type_aliases import MaybeCallback
 from stable_baselines3.common.utils import configure_logger
 
-from sb3_double.agent.adapters import StandIn
+from sb3_double.adapters.wrapping import StandIn
 from sb3_double.agent.planning import prepare_run
 
 

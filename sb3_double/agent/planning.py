@@ -5,11 +5,11 @@ from typing import Any
 
 from stable_baselines3.common.utils import set_random_seed
 
-from sb3_double.agent.hardware import require_compiler
-from sb3_double.agent.raw_inputs import forget_lost_normalization
+from sb3_double.adapters.raw_inputs import forget_lost_normalization
 from sb3_double.saving.codec import refuse_withheld
 from sb3_double.settings.defaults import defaults_for_run
 from sb3_double.settings.stored import NEEDED_ONLY_TO_TRAIN
+from sb3_double.training.hardware import require_compiler
 
 _DERIVED_OFFLINE = "learning_rate", "learning_rate_steps", "target_update_interval"
 """The unset values that follow the number of updates. The others concern collecting."""

@@ -11,7 +11,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
-from sb3_double.agent.environments import map_envs
+from sb3_double.adapters.workers import map_envs
 from sb3_double.overestimation.environment import evaluation_env
 from sb3_double.overestimation.measure import MAX_EPISODE_STEPS, check_model, measure_overestimation
 from sb3_double.overestimation.result import Overestimation

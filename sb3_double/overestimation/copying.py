@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import (
     VecVideoRecorder,
 )
 
-from sb3_double.agent.environments import map_envs
+from sb3_double.adapters.workers import map_envs
 
 
 @contextmanager

@@ -15,8 +15,8 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecNormalize, unwrap_vec_normalize
 
-from sb3_double.agent.adapters import with_flat_observations
-from sb3_double.agent.environments import protect_last_observations
+from sb3_double.adapters.workers import protect_last_observations
+from sb3_double.adapters.wrapping import with_flat_observations
 from sb3_double.overestimation.copying import copy_of
 
 VALUE_CHANGING_WRAPPERS = gym.RewardWrapper, NormalizeReward, NormalizeObservation, EpisodicLifeEnv

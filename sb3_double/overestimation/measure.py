@@ -10,8 +10,8 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.adapters.masks import KEY, current_masks, prepare_for_masks
 from sb3_double.agent.algorithm import ComposedDQN
-from sb3_double.agent.masks import KEY, current_masks, prepare_for_masks
 from sb3_double.learning.actions import ActionLayout
 from sb3_double.overestimation.environment import evaluation_env
 from sb3_double.overestimation.result import Episode, Overestimation, summarize

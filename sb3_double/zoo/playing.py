@@ -10,7 +10,7 @@ from typing import Any
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.agent.evaluation import Masked
+from sb3_double.playing import Masked
 from sb3_double.zoo.agents import add_own_agent, is_dotted, is_ours
 from sb3_double.zoo.lineage import read_record
 

@@ -12,8 +12,8 @@ from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.adapters.masks import current_masks, prepare_for_masks
 from sb3_double.agent.algorithm import ComposedDQN
-from sb3_double.agent.masks import current_masks, prepare_for_masks
 from sb3_double.learning.actions import ActionLayout
 from sb3_double.learning.exploration import epsilon_greedy
 from sb3_double.overestimation import measure_overestimation

@@ -14,8 +14,8 @@ import psutil
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 
-from sb3_double.agent.evaluation import Masked
 from sb3_double.options import NAMES
+from sb3_double.playing import Masked
 from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.foreign import reserved_bytes
 from sb3_double.study.errors import StudyError, one_line, require_known

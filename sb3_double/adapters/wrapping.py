@@ -8,7 +8,7 @@ from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 
-from sb3_double.agent.environments import protect_last_observations, quicken_copies
+from sb3_double.adapters.workers import protect_last_observations, quicken_copies
 from sb3_double.learning.actions import ACTION_SPACES
 from sb3_double.networks.nesting import flat_space, flattened, is_nested
 

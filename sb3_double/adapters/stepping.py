@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_double.agent.normalization import get_statistics, raw_observation, set_statistics
+from sb3_double.adapters.normalization import get_statistics, raw_observation, set_statistics
 
 Step = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
 

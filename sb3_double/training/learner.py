@@ -8,9 +8,6 @@ import numpy as np
 import torch as th
 from torch import Tensor
 
-from sb3_double.agent.log import UpdateLog
-from sb3_double.agent.own_objective import OwnObjective
-from sb3_double.agent.scales import Scales
 from sb3_double.learning.batch import Batch, Noise
 from sb3_double.learning.conservative import offline_weight
 from sb3_double.learning.gradient import backpropagate, clip, decay_weights
@@ -20,6 +17,9 @@ from sb3_double.networks.policies import MlpPolicy
 from sb3_double.replay.transfer import to_device
 from sb3_double.saving.codec import refuse_withheld
 from sb3_double.settings import Settings
+from sb3_double.training.log import UpdateLog
+from sb3_double.training.own_objective import OwnObjective
+from sb3_double.training.scales import Scales
 
 try:
     from sb3_double.fast.shortcuts import Shortcuts

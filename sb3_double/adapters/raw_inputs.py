@@ -8,8 +8,8 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
 
-from sb3_double.agent.adapters import StandIn
-from sb3_double.agent.normalization import get_state, get_statistics
+from sb3_double.adapters.normalization import get_state, get_statistics
+from sb3_double.adapters.wrapping import StandIn
 
 
 def parts_of(space: Any) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from typing import Any
 import torch as th
 from torch import Tensor
 
-from sb3_double.agent.return_range import RangeKeeper
 from sb3_double.learning.batch import Batch
 from sb3_double.networks.policies import MlpPolicy
 from sb3_double.settings import Settings
+from sb3_double.training.return_range import RangeKeeper
 
 _BATCHES_BETWEEN_REFRESHES = 64
 _FIRST_BATCHES = 32

@@ -21,10 +21,10 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from torch import Tensor, nn
 
-from sb3_double.agent.adapters import StandIn
-from sb3_double.agent.masks import KEY, mask_in
-from sb3_double.agent.normalization import set_statistics
-from sb3_double.agent.raw_inputs import describe, parts_of
+from sb3_double.adapters.masks import KEY, mask_in
+from sb3_double.adapters.normalization import set_statistics
+from sb3_double.adapters.raw_inputs import describe, parts_of
+from sb3_double.adapters.wrapping import StandIn
 from sb3_double.saving.atomic import replacing
 
 OUTPUTS = "action", "q_values"

@@ -7,8 +7,8 @@ from stable_baselines3.common import evaluation
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.agent.adapters import as_vec_env
-from sb3_double.agent.masks import current_masks, prepare_for_masks
+from sb3_double.adapters.masks import current_masks, prepare_for_masks
+from sb3_double.adapters.wrapping import as_vec_env
 
 
 class Masked:

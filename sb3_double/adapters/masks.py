@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, unwrap_vec_normalize
 
-from sb3_double.agent.environments import map_envs
+from sb3_double.adapters.workers import map_envs
 from sb3_double.learning.actions import ActionLayout, dials
 from sb3_double.replay.buffer import MASKS_KEY, NEXT_MASKS_KEY
 

@@ -1,0 +1,1 @@
+"""What an agent writes and reads: its own files, and exported graphs."""
