@@ -16,6 +16,7 @@ from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
 from tasks import QUICK_WORKERS
 
+from sb3_double import DNDDQL, DoubleDQN
 from sb3_double.envs import FiniteMDP, FiniteMDPEnv, Outcome, WengGrid
 from sb3_double.overestimation import measure_overestimation
 
@@ -51,9 +52,12 @@ def constant_agent(env, value, gamma=0.99, algorithm=DQN, slope=0.0, policy="Mlp
 
 def table_agent(env, tables, gamma, masking=False):
     """An agent with the estimators ``tables[estimator, state, action]``."""
-    model = DQN("MlpPolicy", env, gamma=gamma, buffer_size=10, seed=0)
-    model.q_values = lambda observations: np.asarray(tables)[:, np.atleast_1d(observations)]
-    model.action_masking = masking
+    agent = DNDDQL if len(tables) == 2 else DoubleDQN
+    linear = {"policy_kwargs": {"net_arch": []}, "standardize": False, "layer_norm": False}
+    model = agent("MlpPolicy", env, gamma=gamma, buffer_size=100, action_masking=masking, seed=0, **linear)
+    output = model.q_net.head.output
+    output.weight.data[:], output.bias.data[:] = th.tensor(np.asarray(tables)).mT, 0
+    assert_allclose(model.q_values(np.arange(len(tables[0]))), tables, rtol=1e-6)
     return model
 
 
@@ -134,6 +138,14 @@ def test_the_state_at_a_time_limit_is_valued_with_its_own_mask():
     env, other = (TimeLimit(FiniteMDPEnv(mdp, 0.5), 1) for _ in range(2))
     model = table_agent(env, [[[2.0, 99.0], [99.0, 2.0]]], gamma=0.5, masking=True)
     assert measure_overestimation(model, other).bias == 0
+
+
+def test_the_measure_values_the_action_that_predict_chooses():
+    mdp = FiniteMDP([[[Outcome(1, 0, reward, True)] for reward in (5, 1)]])
+    model = table_agent(FiniteMDPEnv(mdp, 0.5), [[[9.0, 3.0]]], gamma=0.5)
+    model.predict = lambda observations, **_: (np.ones(len(observations), int), None)
+    result = measure_overestimation(model)
+    assert (result.predicted, result.actual) == (3, 1)
 
 
 def normalized(env, **kwargs):

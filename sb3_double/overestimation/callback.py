@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 
 from sb3_double.adapters.workers import map_envs
 from sb3_double.overestimation.environment import evaluation_env
-from sb3_double.overestimation.measure import MAX_EPISODE_STEPS, check_model, measure_overestimation
+from sb3_double.overestimation.measure import MAX_EPISODE_STEPS, checked_agent, measure_overestimation
 from sb3_double.overestimation.result import Overestimation
 from sb3_double.validation import whole
 
@@ -52,7 +52,7 @@ class OverestimationCallback(BaseCallback):
 
     def _on_training_start(self) -> None:
         # Fail now, not at the first measurement.
-        check_model(self.model)
+        checked_agent(self.model)
         with evaluation_env(self.model, self.eval_env, seed=None):
             pass
         self._previous_timesteps = self.num_timesteps

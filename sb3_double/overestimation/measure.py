@@ -8,17 +8,18 @@ from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvObs
 
-from sb3_double.adapters.masks import KEY, current_masks, prepare_for_masks
+from sb3_double.adapters.stepping import true_next_observation
 from sb3_double.agent.algorithm import ComposedDQN
-from sb3_double.learning.actions import ActionLayout
 from sb3_double.overestimation.environment import evaluation_env
 from sb3_double.overestimation.result import Episode, Overestimation, summarize
+from sb3_double.playing import Turn, choose, play, uses_masks
 from sb3_double.replay.buffer import NEXT_MASKS_KEY
 from sb3_double.validation import whole
 
 MAX_EPISODE_STEPS = 5_000
+_ROWS_VALUED_AT_ONCE = 64
 
 
 def measure_overestimation(
@@ -39,7 +40,7 @@ def measure_overestimation(
     :param max_episode_steps: Longer episodes are cut, as by a time limit.
     :param seed: Seeds the environment. By default a copy is seeded from the model's seed and step count.
     """
-    check_model(model)
+    model = checked_agent(model)
     n_episodes = whole("n_episodes", n_episodes, 1)
     max_episode_steps = whole("max_episode_steps", max_episode_steps, 1)
     episodes: list[Episode] = []
@@ -47,62 +48,69 @@ def measure_overestimation(
         # Whole rounds: taking the first episodes to finish would favour the short ones.
         while (missing := n_episodes - len(episodes)) > 0:
             episodes += _play_round(model, vec_env, min(missing, vec_env.num_envs), max_episode_steps)
-    return summarize(episodes, model.gamma)  # type: ignore[attr-defined]
+    return summarize(episodes, model.gamma)
 
 
-def check_model(model: BaseAlgorithm) -> None:
+def checked_agent(model: BaseAlgorithm) -> DQN | QRDQN:
     if not isinstance(model, DQN | QRDQN):
         raise TypeError(f"overestimation is measured on DQN, QRDQN and sb3_double's agents, not {type(model).__name__}")
+    return model
 
 
-def _play_round(model: Any, env: VecEnv, n_episodes: int, max_steps: int) -> list[Episode]:
+def _play_round(model: DQN | QRDQN, env: VecEnv, n_episodes: int, max_steps: int) -> list[Episode]:
     """Play one episode in each of the first ``n_episodes`` environments."""
-    layout = model.q_net.layout if isinstance(model, ComposedDQN) else ActionLayout(model.action_space)
-    masking = getattr(model, "action_masking", False)
-    if masking:
-        prepare_for_masks(env)
     episodes = [Episode() for _ in range(n_episodes)]
-    playing = dict(enumerate(episodes))
-    observations = env.reset()
-    actions, values = _greedy(model, layout, observations, current_masks(env, observations) if masking else None)
-    for _ in range(max_steps):
-        observations, rewards, dones, infos = env.step(actions)
-        for index, episode in list(playing.items()):
-            episode.values.append(values[index])
-            episode.rewards.append(float(rewards[index]))
-            if dones[index]:
-                del playing[index]
-                if infos[index].get("TimeLimit.truncated"):
-                    info, last = infos[index], infos[index]["terminal_observation"]
-                    masks = (info[NEXT_MASKS_KEY] if NEXT_MASKS_KEY in info else last[KEY]) if masking else None
-                    episode.cut_value = float(_greedy(model, layout, last, masks)[1].mean())
-        if not playing:
+    is_playing = np.arange(env.num_envs) < n_episodes
+    values: list[np.ndarray] = []
+    unvalued: list[Turn] = []
+    for step, turn in enumerate(play(model, env), 1):
+        for index in is_playing.nonzero()[0].tolist():
+            episodes[index].rewards.append(float(turn.rewards[index]))
+        if turn.dones.any() or step == max_steps:
+            timed_out = turn.dones & [bool(info.get("TimeLimit.truncated")) for info in turn.infos]
+            has_ended = is_playing & (turn.dones | (step == max_steps))
+            if (is_cut := has_ended & (timed_out | ~turn.dones)).any():
+                last_values = _values_after(model, turn, timed_out)
+                for index in is_cut.nonzero()[0]:
+                    episodes[index].cut_value = float(last_values[:, index].mean())
+            is_playing &= ~has_ended
+        unvalued.append(turn)
+        if not is_playing.any() or len(unvalued) * env.num_envs >= _ROWS_VALUED_AT_ONCE:
+            values += _values_of(model, unvalued)
+            unvalued.clear()
+        if not is_playing.any():
             break
-        actions, values = _greedy(model, layout, observations, current_masks(env, observations) if masking else None)
-    for index, episode in playing.items():
-        episode.cut_value = float(values[index].mean())
+    for index, episode in enumerate(episodes):
+        episode.values = [of_step[:, index] for of_step in values[: len(episode.rewards)]]
     return episodes
 
 
-def _greedy(
-    model: Any, layout: ActionLayout, observations: Any, masks: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The greedy actions, and their values ``[batch, estimators]``."""
-    values = _output_values(model, observations).astype(float)
-    scores = values.mean(axis=0)
-    if masks is not None:
-        scores = np.where(layout.legal_outputs(layout.checked_masks(masks, len(scores))), scores, -np.inf)
-    best = layout.best(scores)
-    return layout.action_of(best).astype(layout.dtype), np.take_along_axis(values, best[None], 2).mean(2).T
+def _values_of(model: DQN | QRDQN, turns: list[Turn]) -> list[np.ndarray]:
+    """Of the actions taken in each turn. One pass for many turns is far quicker than a pass for each."""
+    seen: list[Any] = [turn.observations for turn in turns]
+    if isinstance(seen[0], dict):
+        observations: VecEnvObs = {key: np.concatenate([each[key] for each in seen]) for key in seen[0]}
+    else:
+        observations = np.concatenate(seen)
+    actions = np.concatenate([turn.actions for turn in turns])
+    return np.hsplit(_action_values(model, observations, actions), len(turns))
+
+
+def _values_after(model: DQN | QRDQN, turn: Turn, timed_out: np.ndarray) -> np.ndarray:
+    """Of the actions that the agent would take next, if no time limit had reset an environment."""
+    observations = true_next_observation(turn.new_observations, timed_out, turn.infos, None)
+    masks = None  # `predict` finds those that only the observations hold
+    if uses_masks(model) and NEXT_MASKS_KEY in turn.infos[0]:
+        masks = np.array([info[NEXT_MASKS_KEY] for info in turn.infos])
+    actions, _ = choose(model, observations, turn.state, turn.dones & ~timed_out, True, masks)
+    return _action_values(model, observations, actions)
 
 
 @th.no_grad()
-def _output_values(model: Any, observations: Any) -> np.ndarray:
-    if hasattr(model, "q_values") and not getattr(model, "branching", False):
-        return model.q_values(observations)
-    model.policy.set_training_mode(False)
-    tensor, _ = model.policy.obs_to_tensor(observations)
+def _action_values(model: DQN | QRDQN, observations: VecEnvObs, actions: np.ndarray) -> np.ndarray:
+    """``[estimators, rows]``"""
     if isinstance(model, ComposedDQN):
-        return model.q_net.values(tensor).cpu().numpy()
-    q = model.quantile_net(tensor).mean(dim=1) if isinstance(model, QRDQN) else model.q_net(tensor)
-    return q[None].cpu().numpy()
+        return model.action_value(observations, actions).astype(float)
+    tensor, _ = model.policy.obs_to_tensor(observations)  # type: ignore[arg-type]
+    values = model.quantile_net(tensor).mean(dim=1) if isinstance(model, QRDQN) else model.q_net(tensor)
+    return values.cpu().numpy()[None, np.arange(len(actions)), actions].astype(float)

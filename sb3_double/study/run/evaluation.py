@@ -10,14 +10,15 @@ import numpy as np
 import torch as th
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.adapters.masks import current_masks, prepare_for_masks
 from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.learning.actions import ActionLayout
 from sb3_double.learning.exploration import epsilon_greedy
 from sb3_double.overestimation import measure_overestimation
 from sb3_double.overestimation.environment import evaluation_env, global_generators_kept
+from sb3_double.playing import Explore, Turn, play
 from sb3_double.study.run.builder import RunBuilder
 from sb3_double.study.run.training_log import as_number
 from sb3_double.zoo.nesting import flattened
@@ -73,7 +74,7 @@ def _summarize_infos(games: list[_InfoNumbers]) -> dict[str, Any]:
     return {"info": means, "flags": flags}
 
 
-def evaluate(model: Any, builder: RunBuilder, point: int, n_episodes: int) -> dict[str, Any]:
+def evaluate(model: BaseAlgorithm, builder: RunBuilder, point: int, n_episodes: int) -> dict[str, Any]:
     """:param point: the number of this evaluation within its run"""
     protocol = builder.run.cell.evaluation
     is_dqn = isinstance(model, DQN | QRDQN)
@@ -92,18 +93,17 @@ def evaluate(model: Any, builder: RunBuilder, point: int, n_episodes: int) -> di
                 yield envs
 
     seed = FIRST_EVALUATION_SEED + spread(builder.run.seed * protocol["points"] + point)
-    scores: list[float] = []
-    infos: list[_InfoNumbers] = []
-    while (missing := n_episodes - len(scores)) > 0:
-        first_seed = seed + len(scores)
+    epsilon = protocol["epsilon"] if is_dqn else None
+    games: list[tuple[float, _InfoNumbers]] = []
+    while (missing := n_episodes - len(games)) > 0:
+        first_seed = seed + len(games)
+        explore = _exploration(model, epsilon, first_seed) if epsilon else None
         with environments(missing, first_seed) as fresh, evaluation_env(model, fresh, first_seed) as env:
-            epsilon = protocol["epsilon"] if is_dqn else 0.0
-            new_scores, new_infos = _play(model, env, epsilon, is_dqn or builder.deterministic_eval, first_seed)
-            scores, infos = scores + new_scores, infos + new_infos
+            games += _play_games(play(model, env, is_dqn or builder.deterministic_eval, explore), env)
+    scores = [score for score, _ in games]
     if not np.isfinite(scores).all():
         raise ValueError("The task paid a reward that is not finite during evaluation.")
-    result: dict[str, Any] = {"scores": scores, "epsilon": protocol["epsilon"] if is_dqn else None}
-    result |= _summarize_infos(infos)
+    result = {"scores": scores, "epsilon": epsilon} | _summarize_infos([numbers for _, numbers in games])
     if is_dqn and protocol["overestimation"]:
         with environments(n_episodes, seed) as fresh:
             measured = measure_overestimation(model, fresh, n_episodes, seed=seed)
@@ -112,32 +112,26 @@ def evaluate(model: Any, builder: RunBuilder, point: int, n_episodes: int) -> di
     return result
 
 
-def _play(
-    model: Any, env: VecEnv, epsilon: float, deterministic: bool, seed: int
-) -> tuple[list[float], list[_InfoNumbers]]:
-    """One whole game in each environment."""
-    # Not the stream that Gymnasium makes of the same seed.
-    rng = np.random.default_rng([seed, 1])
-    if is_masked := getattr(model, "action_masking", False):
-        prepare_for_masks(env)
-    obs, state, starts = env.reset(), None, np.ones(env.num_envs, bool)
-    games = [(scores, len(scores)) for scores in env.get_attr("game_scores")]
-    numbers = [_InfoNumbers() for _ in games]
-    while playing := [index for index, (scores, number) in enumerate(games) if len(scores) == number]:
-        masks = {"action_masks": current_masks(env, obs)} if is_masked else {}
-        actions, state = model.predict(obs, state, starts, deterministic=deterministic, **masks)
-        if epsilon:
-            _explore(model, actions, epsilon, rng, masks.get("action_masks"))
-        obs, _, starts, infos = env.step(actions)
-        for index in playing:
-            numbers[index].add(infos[index])
-    return [scores[number - 1] for scores, number in games], numbers
+def _play_games(turns: Iterator[Turn], env: VecEnv) -> list[tuple[float, _InfoNumbers]]:
+    """One whole game in each environment. It is over once its `Scorekeeper` has started another."""
+    games = [(scores, len(scores), _InfoNumbers()) for scores in env.get_attr("game_scores")]
+    while playing := {index: numbers for index, (scores, count, numbers) in enumerate(games) if len(scores) == count}:
+        infos = next(turns).infos
+        for index, numbers in playing.items():
+            numbers.add(infos[index])
+    return [(scores[count - 1], numbers) for scores, count, numbers in games]
 
 
-def _explore(model: Any, actions: np.ndarray, epsilon: float, rng: np.random.Generator, masks: Any) -> None:
-    """Replace each action by a random legal one, with the chance `epsilon`."""
+def _exploration(model: BaseAlgorithm, epsilon: float, seed: int) -> Explore:
+    """Replaces each action by a random legal one, with the chance `epsilon`."""
     layout = model.q_net.layout if isinstance(model, ComposedDQN) else ActionLayout(model.action_space)
-    legal = None if masks is None else layout.legal_outputs(layout.checked_masks(masks, len(actions)))
-    scores = np.zeros((len(actions), layout.n_outputs))
-    choices, explorers = epsilon_greedy(scores.copy, layout, len(actions), epsilon, rng, legal)
-    actions[explorers] = layout.action_of(choices)[explorers]
+    rng = np.random.default_rng([seed, 1])  # not the stream that Gymnasium makes of the same seed
+
+    def explore(actions: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
+        legal = None if masks is None else layout.legal_outputs(layout.checked_masks(masks, len(actions)))
+        scores = np.zeros((len(actions), layout.n_outputs))
+        choices, explorers = epsilon_greedy(scores.copy, layout, len(actions), epsilon, rng, legal)
+        actions[explorers] = layout.action_of(choices)[explorers]
+        return actions
+
+    return explore
