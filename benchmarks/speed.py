@@ -33,7 +33,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN, Rainbow
 
 STOCK, DOUBLE, QR = "SB3 DQN", "DoubleDQN", "sb3-contrib QRDQN"
-N_QUANTILES = 50
+QUANTILES, N_QUANTILES = "ComposedDQN, quantiles", 50
 
 # The agent, its options, and the contestant that it is compared with.
 OURS = {
@@ -50,7 +50,8 @@ OURS = {
     "Rainbow": (Rainbow, {"loss": None, "v_min": -10, "v_max": 10}, STOCK),
     "DoubleDQN, prioritized": (DoubleDQN, {"prioritized": True}, DOUBLE),
     "DoubleDQN, compressed frames": (DoubleDQN, {"compress_frames": True}, DOUBLE),
-    "ComposedDQN, quantiles": (ComposedDQN, {"n_quantiles": N_QUANTILES}, QR),
+    QUANTILES: (ComposedDQN, {"n_quantiles": N_QUANTILES}, QR),
+    "ComposedDQN, quantiles, compiled": (ComposedDQN, {"n_quantiles": N_QUANTILES, "compile": True}, QUANTILES),
 }
 ROWS = {
     "small": [
@@ -62,7 +63,8 @@ ROWS = {
         "DHDDQL",
         "DNDDQL",
         "DoubleDQN, prioritized",
-        "ComposedDQN, quantiles",
+        QUANTILES,
+        "ComposedDQN, quantiles, compiled",
     ],
     "burst": ["ComposedDQN", "ComposedDQN, compiled", "ComposedDQN, bfloat16"],
     "grid": ["ComposedDQN", DOUBLE, "DoubleDQN, default network", "DHDDQL", "DNDDQL", "Rainbow"],
