@@ -129,11 +129,14 @@ def evaluate_policy(
 class Masked:
     """Stands in for a model in other libraries' loops, which know nothing of masks."""
 
+    _model: PolicyPredictor
+    _env: VecEnv
+
     def __init__(self, model: PolicyPredictor, env: VecEnv) -> None:
         prepare_for_masks(env)
         vars(self).update(_model=model, _env=env)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(vars(self).get("_model"), name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -142,7 +145,7 @@ class Masked:
     def predict(self, observation: VecEnvObs, *args: Any, **kwargs: Any) -> tuple[np.ndarray, State]:
         if kwargs.get("action_masks") is None:
             kwargs["action_masks"] = current_masks(self._env, observation)
-        return self._model.predict(observation, *args, **kwargs)
+        return self._model.predict(observation, *args, **kwargs)  # type: ignore[arg-type]
 
 
 def mask_evaluations(model: PolicyPredictor, callback: BaseCallback) -> None:

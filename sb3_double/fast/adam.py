@@ -1,7 +1,7 @@
 """A shorter way to torch's fused Adam kernel. The Python round it costs four times the kernel on a small network."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import torch as th
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
@@ -9,7 +9,7 @@ from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimize
 _ONE = th.ones(())
 
 
-def step_if_plain_adam(optimizer: Any) -> bool:
+def step_if_plain_adam(optimizer: th.optim.Optimizer) -> bool:
     """Run the kernel on the optimizer's own state, if that is all that its `step` would do, and say if it was."""
     if _global_optimizer_pre_hooks or _global_optimizer_post_hooks:
         return False
@@ -17,7 +17,7 @@ def step_if_plain_adam(optimizer: Any) -> bool:
 
 
 @functools.cache
-def _equals(torchs_step: Any) -> bool:
+def _equals(torchs_step: Callable[..., object]) -> bool:
     """Whether this torch, with this `step`, still does what the shortcut does."""
     if not torchs_step.__module__.startswith("torch."):
         return False
@@ -34,7 +34,7 @@ def _equals(torchs_step: Any) -> bool:
     return th.equal(*weights)
 
 
-def _step(optimizer: Any) -> bool:
+def _step(optimizer: th.optim.Optimizer) -> bool:
     if "step" in vars(optimizer) or len(optimizer.param_groups) > 1:
         return False
     group = optimizer.param_groups[0]

@@ -3,10 +3,10 @@
 import contextlib
 import gc
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch as th
 from torch import Tensor
+from torch.utils._pytree import PyTree
 
 from sb3_double.fast.recording import record
 
@@ -24,7 +24,7 @@ def _keeping_garbage() -> Iterator[None]:
 
 
 class CudaGraph:
-    def __init__(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> None:
+    def __init__(self, function: Callable[..., PyTree], inputs: Sequence[Tensor]) -> None:
         self._inputs = [tensor.clone() for tensor in inputs]
         self._graph, device = th.cuda.CUDAGraph(), inputs[0].device
         stream = th.cuda.Stream(device)  # the default one cannot be captured
@@ -35,7 +35,7 @@ class CudaGraph:
             with _keeping_garbage(), th.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
                 self._outputs = function(*self._inputs)
 
-    def run(self, inputs: Sequence[Tensor]) -> Any:
+    def run(self, inputs: Sequence[Tensor]) -> PyTree:
         th._foreach_copy_(self._inputs, list(inputs))
         self._graph.replay()
         return self._outputs

@@ -8,7 +8,6 @@ import contextlib
 from collections.abc import Callable
 from functools import partial
 from inspect import isfunction
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -17,6 +16,8 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from sb3_double.fast import blocks
 from sb3_double.fast.operations import Array, Kernel, Operation
+
+Shape = list[int]
 
 
 def _bmm(out: Array, left: Array, right: Array) -> list[Kernel]:
@@ -65,7 +66,7 @@ def _row_means(out: Array, x: Array) -> list[Kernel]:
     return _bmm(out, x, np.full((len(x), x.shape[2], 1), 1 / x.shape[2], x.dtype))
 
 
-def _layer_norm(results: list[Array], x: Array, shape: Any, weight: None, bias: None, eps: float) -> list[Kernel]:
+def _layer_norm(results: list[Array], x: Array, shape: Shape, weight: None, bias: None, eps: float) -> list[Kernel]:
     (out, mean, rstd), squares = results, np.empty_like(x)
     return [
         *_row_means(mean, x),
@@ -79,7 +80,7 @@ def _layer_norm(results: list[Array], x: Array, shape: Any, weight: None, bias: 
     ]
 
 
-def _layer_norm_backward(results: list[Array], grad: Array, x: Array, shape: Any, *saved: Array) -> list[Kernel]:
+def _layer_norm_backward(results: list[Array], grad: Array, x: Array, shape: Shape, *saved: Array) -> list[Kernel]:
     """rstd · (grad − mean(grad) − y · mean(grad · y)), where y is the layer's output."""
     out, (mean, rstd, *_) = results[0], saved
     y, means = np.empty_like(out), np.empty_like(mean)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch as th
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import PyTree, tree_leaves, tree_map_only
 
 Kernel = Callable[[], object]
 Array = np.ndarray
@@ -29,12 +29,16 @@ class Operation(NamedTuple):
         return self.name.endswith("_")
 
 
-def memory(values: Any) -> dict[int, Tensor]:
-    """A tensor on each piece of memory, by that memory's address."""
-    return {leaf.untyped_storage().data_ptr(): leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)}
+def memory(values: PyTree) -> dict[int, Tensor]:
+    """The first tensor on each piece of memory, by that memory's address."""
+    firsts: dict[int, Tensor] = {}
+    for leaf in tree_leaves(values):
+        if isinstance(leaf, Tensor):
+            firsts.setdefault(leaf.untyped_storage().data_ptr(), leaf)
+    return firsts
 
 
-def needed(operations: list[Operation], outputs: Any) -> list[Operation]:
+def needed(operations: list[Operation], outputs: PyTree) -> list[Operation]:
     """Drop views, which already point at the right memory, constants, and what no output depends on."""
     mutated = memory([op.args[0] for op in operations if op.mutates]).keys()
     kept, wanted = [], set(memory(outputs))
@@ -48,7 +52,7 @@ def needed(operations: list[Operation], outputs: Any) -> list[Operation]:
     return kept[::-1]
 
 
-def reusing_memory(operations: list[Operation], outputs: Any) -> list[Operation]:
+def reusing_memory(operations: list[Operation], outputs: PyTree) -> list[Operation]:
     """Move each passing result onto memory that was last needed a moment ago, and so is still in the cache."""
     last_use = {address: index for index, op in enumerate(operations) for address in memory(op)}
     lasting = memory(outputs)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import PyTree, tree_leaves
 
 from sb3_double.fast.cuda_graph import CudaGraph
 from sb3_double.fast.recording import CompiledRecording, Recording
@@ -18,6 +18,7 @@ _MOST_RECORDINGS = 8
 _COST_OF_RECORDING, _MOST_DEBT = 100, 800
 _TRIALS = 3
 
+Input = np.ndarray | Tensor
 AnyRecording = Recording | CompiledRecording | CudaGraph
 
 
@@ -34,10 +35,10 @@ class Proven:
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., PyTree],
         module: nn.Module,
         is_recordable: Callable[[], bool] = lambda: True,
-        differentiated: Callable[[], dict[str, Any]] = dict,
+        differentiated: Callable[[], dict[str, nn.Parameter]] = dict,
         compiled: bool = False,
     ) -> None:
         self._function, self._module, self._is_recordable = function, module, is_recordable
@@ -46,7 +47,7 @@ class Proven:
         self._is_possible, self._has_failed, self._debt, self._n_declined = False, False, 0, 0
         self.recordings: dict[tuple[Any, ...], AnyRecording] = {}
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: Any) -> PyTree:
         if self._has_failed:
             return None
         try:
@@ -89,17 +90,17 @@ class Proven:
             recording = Recording(self._function, inputs)
         # Rounding can break a tie between actions either way. A tie is in one trial's rows, and a fault in all.
         for trial in range(_TRIALS):
-            others = [_varied(array, trial) for array in inputs]
+            others: list[Any] = [_varied(array, trial) for array in inputs]
             replayed, plain = recording.run(others), self._function(*map(th.as_tensor, others))
             if all(map(_agree, tree_leaves(replayed), tree_leaves(plain))):
                 return recording
         raise ArithmeticError("its result differs from the plain one")
 
 
-def _varied(array: Any, trial: int) -> Any:
+def _varied(array: Input, trial: int) -> Input:
     """Other values than were recorded, but still valid ones."""
     if isinstance(array, Tensor):
-        return th.empty_like(array).copy_(th.from_numpy(_varied(array.numpy(force=True), trial)))
+        return th.empty_like(array).copy_(th.as_tensor(_varied(array.numpy(force=True), trial)))
     if len(array) >= _TRIALS:
         return np.resize(array[trial::_TRIALS], array.shape)
     return (array[..., ::-1] if array.dtype.kind == "f" else array[::-1]).copy()

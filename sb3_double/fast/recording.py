@@ -5,16 +5,16 @@ those left. It is valid only for a function that does the same operations whatev
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch as th
 from torch import Tensor
+from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import PyTree, tree_map_only
 
 from sb3_double.fast.kernels import kernels_for
-from sb3_double.fast.operations import Operation, needed, reusing_memory
+from sb3_double.fast.operations import Operation, memory, needed, reusing_memory
 from sb3_double.fast.patches import by_patches
 
 _LAYER_NORM = {th.ops.aten.native_layer_norm.default: 0, th.ops.aten.native_layer_norm_backward.default: 1}
@@ -32,7 +32,7 @@ class _Recorder(TorchDispatchMode):
         super().__init__()
         self.operations: list[Operation] = []
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(self, func: OpOverload, types: object, args: PyTree = (), kwargs: PyTree = None) -> PyTree:
         result = func(*args, **(kwargs or {}))
         if func is th.ops.aten.convolution.default:
             result = result.contiguous()  # a replay writes any order as cheaply, and this one flattens for free
@@ -42,7 +42,7 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
-def record(function: Callable[..., Any], inputs: Sequence[Tensor]) -> tuple[Any, list[Operation]]:
+def record(function: Callable[..., PyTree], inputs: Sequence[Tensor]) -> tuple[PyTree, list[Operation]]:
     """The function's outputs and its operations, if those can be repeated."""
     with _Recorder() as recorder:
         outputs = function(*inputs)
@@ -53,13 +53,13 @@ def record(function: Callable[..., Any], inputs: Sequence[Tensor]) -> tuple[Any,
 
 
 class Recording:
-    def __init__(self, function: Callable[..., Any], inputs: Sequence[np.ndarray]) -> None:
+    def __init__(self, function: Callable[..., PyTree], inputs: Sequence[np.ndarray]) -> None:
         self._inputs = [np.array(array, order="C") for array in inputs]
         self._outputs, recorded = record(function, [*map(th.from_numpy, self._inputs)])
         operations = [*by_patches(needed(recorded, self._outputs))]
         self._kernels = [kernel for op in reusing_memory(operations, self._outputs) for kernel in kernels_for(op)]
 
-    def run(self, inputs: Sequence[np.ndarray]) -> Any:
+    def run(self, inputs: Sequence[np.ndarray]) -> PyTree:
         for fixed, array in zip(self._inputs, inputs, strict=True):
             fixed[...] = array
         for kernel in self._kernels:
@@ -70,31 +70,23 @@ class Recording:
 class CompiledRecording:
     """The same operations as C++. `torch.compile` would spend longer on checking its inputs than on the arithmetic."""
 
-    def __init__(self, function: Callable[..., Any], inputs: Sequence[np.ndarray], weights: list[Tensor]) -> None:
+    def __init__(self, function: Callable[..., PyTree], inputs: Sequence[np.ndarray], weights: list[Tensor]) -> None:
         from torch._inductor import compile as compile_graph
         from torch.fx.experimental.proxy_tensor import make_fx
 
         self._inputs = [np.array(array, order="C") for array in inputs]
         tensors = [*map(th.from_numpy, self._inputs)]
         self._outputs = function(*tensors)
-        self._results = _without_aliases(self._outputs)
+        self._results = [*memory(self._outputs).values()]  # any other output is a view of one of these
         # As arguments, the weights cannot be folded into constants.
-        graph = make_fx(lambda *_: _without_aliases(function(*tensors)))(*weights, *tensors)
+        graph = make_fx(lambda *_: [*memory(function(*tensors)).values()])(*weights, *tensors)
         for node in graph.graph.nodes:
             node.meta.clear()  # the compiler refuses the tracer's stand-ins for the tensors
         self._arguments = [tensor.detach() for tensor in (*weights, *tensors)]
         self._compiled = compile_graph(graph, [*self._arguments], {"cpp_wrapper": True})
 
-    def run(self, inputs: Sequence[np.ndarray]) -> Any:
+    def run(self, inputs: Sequence[np.ndarray]) -> PyTree:
         for fixed, array in zip(self._inputs, inputs, strict=True):
             fixed[...] = array
         th._foreach_copy_(self._results, self._compiled(*self._arguments))
         return self._outputs
-
-
-def _without_aliases(outputs: Any) -> list[Tensor]:
-    """The first tensor on each piece of memory. Any later one must be a view of it."""
-    firsts: dict[int, Tensor] = {}
-    for tensor in tree_leaves(outputs):
-        firsts.setdefault(tensor.untyped_storage().data_ptr(), tensor)
-    return list(firsts.values())

@@ -3,19 +3,21 @@
 import threading
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
+from torch.utils._pytree import PyTree
 
 from sb3_double.fast.adam import step_if_plain_adam
 from sb3_double.fast.proven import Proven
 from sb3_double.learning.batch import Batch, Noise
 from sb3_double.learning.loss import Errors, Loss
 from sb3_double.learning.targets import RULES
-from sb3_double.networks.q_network import has_only_plain_layers
+from sb3_double.networks.q_network import QNetwork, has_only_plain_layers
 
 if not "2.13" <= th.__version__ < "2.17":
     raise ImportError(f"The fast path rests on torch's insides, and has not been tested with {th.__version__}.")
@@ -23,7 +25,7 @@ if not "2.13" <= th.__version__ < "2.17":
 _FEWEST_IN_OWN_VECTOR = 2**14  # from here, copying a gradient costs more than a call of its own
 
 
-def _is_recordable(network: Any) -> bool:
+def _is_recordable(network: QNetwork) -> bool:
     """Whether a pass is sure to do the same operations each time, and to gain by a recording."""
     is_small = not any(type(layer) is nn.Conv2d and layer.stride != (1, 1) for layer in network.modules())
     return network.is_plain and (network.device.type == "cuda" or (network.device.type == "cpu" and is_small))
@@ -31,7 +33,7 @@ def _is_recordable(network: Any) -> bool:
 
 class Shortcuts:
     def __init__(self, loss: Loss, compiled: bool) -> None:
-        online: Any = loss.online
+        online = cast(QNetwork, loss.online)
         self._loss, self._online, self._compiled = loss, online, compiled
         self._acting = threading.Lock()  # threads that call `predict` would share a recording's memory
         space = online.observation_space
@@ -41,13 +43,13 @@ class Shortcuts:
             self._flat_gradients, loss, self._can_record_update, loss.trained_parameters, compiled
         )
 
-    def _parts(self, obs: Any) -> list[Any]:
+    def _parts(self, obs: PyTree) -> list[Any]:
         return [obs] if self._keys is None else [obs[key] for key in self._keys]
 
-    def _next_observation(self, parts: Iterator[Tensor]) -> Any:
+    def _next_observation(self, parts: Iterator[Tensor]) -> PyTorchObs:
         return next(parts) if self._keys is None else {key: next(parts) for key in self._keys}
 
-    def scores(self, obs: Any, *noise: np.ndarray) -> np.ndarray | None:
+    def scores(self, obs: PyTree, *noise: np.ndarray) -> np.ndarray | None:
         inputs = [*self._parts(obs), *noise]
         if not isinstance(inputs[0], np.ndarray):
             return None
@@ -88,7 +90,7 @@ class Shortcuts:
         is_plain = has_only_plain_layers(loss.objective) and loss.rule in RULES.values()
         # Fused optimizers pair a weight's and its gradient's elements by their order in memory.
         is_in_order = all(weight.is_contiguous() for weight in self._weights.values())
-        return is_plain and is_in_order and _is_recordable(loss.online) and _is_recordable(loss.target)
+        return is_plain and is_in_order and _is_recordable(self._online) and _is_recordable(cast(QNetwork, loss.target))
 
     def _flat_gradients(self, *tensors: Tensor) -> tuple[Errors, list[Tensor], dict[str, Tensor]]:
         """The gradients in a few vectors, and each weight's view of them."""

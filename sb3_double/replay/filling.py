@@ -7,17 +7,19 @@ stretch is too short, it goes on with the first steps of the log.
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_double.replay.buffer import MASKS_KEY, NEXT_MASKS_KEY, TimelineReplayBuffer
 from sb3_double.replay.episodes import Log
 from sb3_double.replay.storage import ArrayStore
+from sb3_double.replay.timeline import rows_of
 
 
 def slots_needed(log: Log, n_envs: int) -> int:
     return -(-len(log.rewards) // n_envs) * n_envs
 
 
-def fill(buffer: Any, log: Log) -> None:
+def fill(buffer: ReplayBuffer, log: Log) -> None:
     """The buffer must have room after its newest step."""
     n_envs, n_steps = buffer.n_envs, len(log.rewards)
     steps: Any = slice(None)
@@ -35,8 +37,11 @@ def fill(buffer: Any, log: Log) -> None:
     }
     if log.masks is not None:
         columns |= {"masks": log.masks[states], "next_masks": log.masks[states + 1] | terminated[:, None]}
-    has_our_add = type(buffer).add is TimelineReplayBuffer.add
-    if has_our_add and all(type(store) is ArrayStore for store in buffer.timeline.stores.values()):
+    if (
+        isinstance(buffer, TimelineReplayBuffer)
+        and type(buffer).add is TimelineReplayBuffer.add
+        and all(type(store) is ArrayStore for store in buffer.timeline.stores.values())
+    ):
         _write_at_once(buffer, log, states, columns)
     else:
         for start in range(0, len(states), n_envs):
@@ -44,15 +49,13 @@ def fill(buffer: Any, log: Log) -> None:
             _add_row(buffer, log, states[row], {name: values[row] for name, values in columns.items()})
 
 
-def _add_row(buffer: Any, log: Log, states: np.ndarray, row: dict[str, np.ndarray]) -> None:
-    def observations(rows: np.ndarray) -> Any:
-        parts = {key: part[rows] for key, part in log.observations.items()}
-        return parts.get("", parts)
-
+def _add_row(buffer: ReplayBuffer, log: Log, states: np.ndarray, row: dict[str, np.ndarray]) -> None:
+    parts = log.observations.get("", log.observations)
+    obs, next_obs = rows_of(parts, states), rows_of(parts, states + 1)
     infos = [{"TimeLimit.truncated": cut} for cut in (row["known_ends"] & ~row["terminated"]).tolist()]
     for env, info in enumerate(infos if "masks" in row else ()):
         info |= {MASKS_KEY: row["masks"][env], NEXT_MASKS_KEY: row["next_masks"][env]}
-    buffer.add(observations(states), observations(states + 1), row["actions"], row["rewards"], row["known_ends"], infos)
+    buffer.add(obs, next_obs, row["actions"], row["rewards"], row["known_ends"], infos)  # type: ignore[arg-type]
 
 
 def _write_at_once(buffer: TimelineReplayBuffer, log: Log, states: np.ndarray, columns: dict[str, np.ndarray]) -> None:

@@ -1,10 +1,10 @@
 """What we need to know of SB3's own buffers: the memory that they reserve, and how to read them out."""
 
-from typing import Any
-
 import numpy as np
 from stable_baselines3.common.buffers import BaseBuffer, ReplayBuffer
 from stable_baselines3.her import HerReplayBuffer
+
+from sb3_double.replay.timeline import rows_of
 
 
 def reserved_bytes(buffer: BaseBuffer) -> int:
@@ -17,27 +17,16 @@ def reserved_bytes(buffer: BaseBuffer) -> int:
 
 def copy_transitions(source: ReplayBuffer, target: ReplayBuffer) -> None:
     """Add all that one of SB3's buffers holds to another buffer, oldest first."""
-
-    def row_of(arrays: Any, row: int) -> Any:
-        return {key: array[row] for key, array in arrays.items()} if isinstance(arrays, dict) else arrays[row]
-
     # In SB3's compact form, the newest next observation has overwritten the oldest observation.
     is_compact = source.optimize_memory_usage
     for row in range(source.pos - source.size() + (is_compact and source.full), source.pos):
-        next_obs = (
-            row_of(source.observations, (row + 1) % source.buffer_size)
-            if is_compact
-            else row_of(source.next_observations, row)
-        )
+        obs = rows_of(source.observations, row)
+        if is_compact:
+            next_obs = rows_of(source.observations, (row + 1) % source.buffer_size)
+        else:
+            next_obs = rows_of(source.next_observations, row)
         extras = source.infos[row] if isinstance(source, HerReplayBuffer) else [{}] * source.n_envs
         infos = [
             info | {"TimeLimit.truncated": bool(cut)} for info, cut in zip(extras, source.timeouts[row], strict=True)
         ]
-        target.add(
-            row_of(source.observations, row),
-            next_obs,
-            source.actions[row],
-            source.rewards[row],
-            source.dones[row] > 0,
-            infos,
-        )
+        target.add(obs, next_obs, source.actions[row], source.rewards[row], source.dones[row] > 0, infos)  # type: ignore[arg-type]

@@ -2,13 +2,17 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_double.replay.storage import FrameStore
-from sb3_double.replay.timeline import Timeline
+from sb3_double.replay.timeline import Observations, Timeline
+
+Index = ArrayLike | slice | EllipsisType | tuple[Any, ...] | None
 
 
 class _Pictures:
@@ -22,7 +26,7 @@ class _Pictures:
     def __len__(self) -> int:
         return len(self._frames)
 
-    def __getitem__(self, index: Any) -> np.ndarray:
+    def __getitem__(self, index: Index) -> np.ndarray:
         index = index if isinstance(index, tuple) else (index,)
         if any(part is Ellipsis or part is None or np.ndim(part) > 1 for part in index[:2]):
             return self[:][index]
@@ -30,14 +34,14 @@ class _Pictures:
         pictures = self._store.decode(frames).reshape(*frames.shape[:-1], *self._store.shape)
         return _read_only(pictures)[(slice(None),) * (frames.ndim - 1) + index[2:]]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self[:], dtype, copy=copy)
 
 
 class _Parts(dict):
     """The arrays of a Dict observation. Assigning to a key writes into its array."""
 
-    def __setitem__(self, key: str, values: Any) -> None:
+    def __setitem__(self, key: str, values: ArrayLike) -> None:
         self[key][...] = values
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -49,8 +53,8 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _array_attribute(get: Callable[[Any], Any]) -> Any:
-    def write(buffer: Any, values: Any) -> None:
+def _array_attribute(get: Callable[["StockAttributes"], Any]) -> property:
+    def write(buffer: "StockAttributes", values: Observations) -> None:
         if isinstance(arrays := get(buffer), dict):
             for key in arrays:
                 arrays[key] = values[key]
@@ -98,7 +102,7 @@ class StockAttributes(ReplayBuffer):
         self.timeline.reserve()
         return getattr(owner, column)[: self.timeline.capacity].reshape(-1, self.n_envs, *shape)
 
-    def _observations(self, side: str) -> Any:
+    def _observations(self, side: str) -> _Parts | _Pictures | np.ndarray:
         parts = {
             key: _Pictures(store, self._rows(store, side, store.n_frames))
             if isinstance(store, FrameStore)

@@ -1,11 +1,11 @@
 """The two ways to store one array of an observation: as it is, or as frames that neighbouring steps share."""
 
 import math
-from typing import Any
 
 import lz4.block
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 # A frame costs about this much in headers, so smaller ones are not worth keeping apart.
 _FRAME_OVERHEAD = 64
@@ -26,7 +26,7 @@ class ArrayStore:
     def blank(self, n_slots: int) -> np.ndarray:
         return np.zeros((n_slots, *self.shape), self.dtype)
 
-    def encode(self, obs: Any, next_obs: Any) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, obs: ArrayLike, next_obs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """One step of all environments, as rows for `before` and `after`."""
         obs, next_obs = np.asarray(obs, self.dtype), np.asarray(next_obs, self.dtype)
         if obs.shape == next_obs.shape == self._step_shape:
@@ -78,7 +78,7 @@ class FrameStore(ArrayStore):
     def decompress(self, frame: bytes) -> bytes:
         return lz4.block.decompress(frame, self.frame_bytes)
 
-    def encode(self, obs: Any, next_obs: Any) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, obs: ArrayLike, next_obs: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         frames = []
         for stacks in super().encode(obs, next_obs):
             stacks = np.moveaxis(stacks, -1, 1) if self.stacked_last else stacks

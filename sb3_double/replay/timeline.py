@@ -10,7 +10,9 @@ from gymnasium import spaces
 
 from sb3_double.learning.actions import dials
 from sb3_double.replay.memory import require_memory
-from sb3_double.replay.storage import store_for
+from sb3_double.replay.storage import ArrayStore, store_for
+
+Observations = np.ndarray | dict[str, np.ndarray]
 
 _SLOTS_PER_COMPARISON = 8192
 
@@ -88,22 +90,22 @@ class Timeline:
         arrays += [rows for store in self.stores.values() for rows in (store.before, store.after)]
         return sum(array.itemsize * math.prod(array.shape[1:]) for array in arrays) + self._extra_bytes + frame_bytes
 
-    def frame_bytes_of(self, obs: Any, next_obs: Any) -> int:
+    def frame_bytes_of(self, obs: Observations, next_obs: Observations) -> int:
         """What `frame_bytes` will be, if the steps are like this one."""
         return sum(store.bytes_outside(before[0], after[0]) for store, before, after in self._encode(obs, next_obs))
 
     def require_room(self, capacity: int) -> None:
         require_memory((capacity - self.size) * self.bytes_per_transition(self.frame_bytes), capacity)
 
-    def _encode(self, obs: Any, next_obs: Any) -> list[Any]:
+    def _encode(self, obs: Observations, next_obs: Observations) -> list[tuple[ArrayStore, np.ndarray, np.ndarray]]:
         if self.is_dict:
             return [(store, *store.encode(obs[key], next_obs[key])) for key, store in self.stores.items()]
-        return [(store := self.stores[""], *store.encode(obs, next_obs))]
+        return [(store := self.stores[""], *store.encode(obs, next_obs))]  # type: ignore[arg-type]
 
     def append(
         self,
-        obs: Any,
-        next_obs: Any,
+        obs: Observations,
+        next_obs: Observations,
         actions: np.ndarray,
         rewards: np.ndarray,
         dones: np.ndarray,
@@ -210,6 +212,10 @@ class Timeline:
         for key, store in self.stores.items():
             obs[key], next_obs[key] = store.read(first_slots, last_slots)
         return (obs, next_obs) if self.is_dict else (obs[""], next_obs[""])
+
+
+def rows_of(arrays: Observations, index: int | slice | np.ndarray) -> Observations:
+    return {key: array[index] for key, array in arrays.items()} if isinstance(arrays, dict) else arrays[index]
 
 
 @functools.lru_cache(maxsize=16)

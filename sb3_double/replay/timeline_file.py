@@ -6,6 +6,7 @@ from typing import IO, Any
 from zipfile import BadZipFile
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.storage import ArrayStore, FrameStore
@@ -70,7 +71,7 @@ def _write_arrays(member: IO[bytes], first: np.ndarray, later: np.ndarray, after
 
 
 def _read_arrays(member: IO[bytes], first: np.ndarray, later: np.ndarray, after: np.ndarray) -> None:
-    def take(count: int, dtype: Any = after.dtype) -> np.ndarray:
+    def take(count: int, dtype: DTypeLike = after.dtype) -> np.ndarray:
         return np.frombuffer(member.read(count * np.dtype(dtype).itemsize), dtype, count)
 
     first[:] = take(len(first))

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.toy_text import CliffWalkingEnv, FrozenLakeEnv
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from numpy.typing import ArrayLike
 
 from sb3_double.envs import FiniteMDP, FiniteMDPEnv
 
@@ -82,7 +83,7 @@ class CopySimulator:
             self.states[run] = self._number(self.envs[run].reset()[0])
         return step
 
-    def _number(self, observation: Any) -> int:
+    def _number(self, observation: ArrayLike) -> int:
         return int(np.ravel_multi_index(tuple(np.ravel(observation) - self.starts), tuple(self.sizes)))
 
 
@@ -102,7 +103,7 @@ def make_simulator(env: gym.Env, n_runs: int, rng: np.random.Generator) -> Table
     time_limit = np.inf
     while type(task) in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
         if isinstance(task, TimeLimit):
-            time_limit = min(time_limit, task._max_episode_steps)
+            time_limit = min(time_limit, task._max_episode_steps)  # only a registered task has it in public
         task = task.env
     dynamics = type(task).reset, type(task).step
     if any(dynamics == (known.reset, known.step) for known in (FiniteMDPEnv, FrozenLakeEnv, CliffWalkingEnv)):

@@ -42,7 +42,7 @@ class Scorekeeper(gym.Wrapper):
         self._steps = 0
         return self.env.reset(**kwargs)
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         self.game_scores[-1] += float(reward)
         self._steps += 1
