@@ -11,7 +11,7 @@ from small_studies import OUTSIDE, SMALL, error_line, record, study, trouble
 from zoo_commands import zoo
 
 from sb3_double.study.cli import main
-from sb3_double.study.report.analysis import Analysis
+from sb3_double.study.report.analysis import analyse
 from sb3_double.study.report.results import read_results
 
 TRAIN = "--algo double_dqn --eval-freq 20 --eval-episodes 1"
@@ -82,7 +82,7 @@ def test_zoo_runs_of_an_earlier_release_stay_apart(monkeypatch):
 def test_shared_environment_seeds_are_pointed_out():
     for seed in (0, 1):
         zoo("train", f"{TRAIN} --algo dqn --env CartPole-v1 -n 40 --seed {seed} -params n_envs:2 train_freq:4")
-    assert "share environment seeds" in " ".join(Analysis(read_results([Path("logs")]), {}, None).caveats())
+    assert "share environment seeds" in " ".join(analyse([Path("logs")]).caveats())
 
 
 def test_new_seeds_in_a_folder_of_format_1_stay_apart():

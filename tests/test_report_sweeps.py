@@ -10,9 +10,9 @@ from small_studies import error_line
 
 from sb3_double.study import read_tables
 from sb3_double.study.cli import main
-from sb3_double.study.plan import make_plan
 from sb3_double.study.plan.folder import write_cells
 from sb3_double.study.plan.runs import Record
+from sb3_double.study.plan.study_file import make_plan
 from sb3_double.study.report import statistics
 from sb3_double.study.report.analysis import analyse
 from sb3_double.study.report.figures import Painter
@@ -56,13 +56,14 @@ def test_a_sensitivity_figure_has_a_line_for_each_other_value_or_their_mean(tmp_
     assert lines["c51 (learning_rate=0.0001)"]["2"] == pytest.approx(2 + 4 + np.arange(6))
     (ax,) = next(Painter(analysis).sensitivities()).figure.axes
     (line,), (band,) = ax.lines, ax.collections
-    assert ax.get_xscale() == "log"
-    assert line.get_xydata() == pytest.approx(np.array([[1e-5, 12.5], [1e-4, 11.5], [1e-3, 10.5]]))
+    assert [mark.get_text() for mark in ax.get_xticklabels()] == ["1e-05", "0.0001", "0.001"]
+    assert line.get_xydata() == pytest.approx(np.array([[0, 12.5], [1, 11.5], [2, 10.5]]))
     assert np.ptp(band.get_paths()[0].vertices[:, 1]) == pytest.approx(15 - 8)
 
     overview, *groups = (each.figure for each in Painter(analysis).per_task() if "learning" in each.name)
-    names = [text.get_text() for figure in groups for text in figure.legends[0].texts]
-    assert sorted(names) == sorted(analysis.agents)
+    legends = [[text.get_text() for text in figure.legends[0].texts] for figure in groups]
+    assert {names[0] for names in legends} == {analysis.baseline}
+    assert [name for names in legends for name in names[1:]] == analysis.agents[1:]
     assert max(len(figure.axes[0].lines) for figure in groups) <= 8 < len(overview.axes[0].lines)
 
 
@@ -103,7 +104,7 @@ def test_the_files_show_what_differs_and_values_stay_text(tmp_path, capsys):
     assert (settings["n_steps", "dqn"], settings["n_steps", "dn_ddql"]) == ("1", "5")
     assert "gamma" not in settings
     assert "<script" not in (out / "index.html").read_text("utf-8")
-    assert r"{Task} & {Agent} & {loss} & {v\_min} & {Held-out score}" in (out / "best.tex").read_text("utf-8")
+    assert r"{c51} & {loss==1+1, v\_min=-1}" in (out / "best.tex").read_text("utf-8")
     for name, table in zip(("runs", "curves"), read_tables(tmp_path), strict=True):
         stored = pd.read_csv(out / f"{name}.csv")
         assert (stored["loss"][0], table["loss"][0], stored["v_min"][0]) == ("'=1+1", "=1+1", -1)

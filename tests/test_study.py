@@ -13,9 +13,9 @@ from stable_baselines3.common.utils import get_device
 
 from sb3_double import DoubleDQN
 from sb3_double.study.launch import launcher
-from sb3_double.study.plan import make_plan, read_plan
 from sb3_double.study.plan.folder import claimed
 from sb3_double.study.plan.imports import Imports
+from sb3_double.study.plan.study_file import make_plan, read_plan
 from sb3_double.study.run.builder import RunBuilder
 from sb3_double.study.run.evaluation import evaluate
 from sb3_double.study.run.preflight import check_cells

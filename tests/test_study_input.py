@@ -2,7 +2,7 @@ import pytest
 from small_studies import OUTSIDE, error_line, study
 
 from sb3_double.study.cli import main
-from sb3_double.study.plan import make_plan, read_plan
+from sb3_double.study.plan.study_file import make_plan, read_plan
 from sb3_double.zoo.yaml_input import parse_yaml
 
 PLAIN = "algos: [dqn]\nenvs: [CartPole-v1]\nseeds: 10\nn_timesteps: 100000\nhyperparams:\n  buffer_size: 100000\n"

@@ -13,7 +13,7 @@ from zoo_commands import zoo
 
 from sb3_double.study import read_tables
 from sb3_double.study.cli import main
-from sb3_double.study.plan import make_plan
+from sb3_double.study.plan.study_file import make_plan
 from sb3_double.study.run.builder import RunBuilder
 from sb3_double.study.tune.space import SearchSpace, read_range, scratch_trial
 from sb3_double.zoo import register
@@ -199,8 +199,8 @@ def test_an_own_agent_is_tuned_and_the_zoo_trains_it_with_the_result(tmp_path):
         ("sweep: {policy_kwargs.activation_fn: nn.Tan}", "cannot be imported"),
         ("sweep: {gamma: []}", "The sweep of gamma has no values"),
         ("sweep: [gamma]", "sweep must consist of"),
-        ("sweep: {learning_rate: [0.001, '1e-3']}", "the value 0.001 twice"),
-        ("sweep: {learning_rate: [lin_0.001, lin_1e-3]}", "the value lin_0.001 twice"),
+        ("sweep: {learning_rate: [0.001, '1e-3']}", "same settings, those of double_dqn (learning_rate=0.001)"),
+        ("sweep: {learning_rate: [lin_0.001, lin_1e-3]}", "those of double_dqn (learning_rate=lin_0.001)"),
         ("sweep: {env_kwargs.pay: [1], env_kwargs: {pay: [2]}}", "env_kwargs.pay is in sweep twice"),
         ("sweep: {env_kwargs: [{}, null]}", "lead to the same settings"),
         ("sweep: {n_timesteps.x: 1}", "n_timesteps is no plain mapping"),

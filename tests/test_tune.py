@@ -10,7 +10,7 @@ from small_studies import OUTSIDE, error_line, record, study, trouble
 
 from sb3_double import DoubleDQN
 from sb3_double.study.cli import main
-from sb3_double.study.plan import make_plan
+from sb3_double.study.plan.study_file import make_plan
 from sb3_double.study.tune.space import SearchSpace, read_range, scratch_trial
 from sb3_double.study.tune.trials import STORAGE, STUDY_NAME, Searching, open_storage
 

@@ -3,16 +3,16 @@
 import argparse
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
 import torch as th
 
-from sb3_double.study.errors import StudyError, one_line, read_whole
 from sb3_double.study.launch.launcher import Launcher
-from sb3_double.zoo.yaml_input import UnreadableError, parse_yaml
+from sb3_double.validation import InputError, one_line, whole
+from sb3_double.zoo.yaml_input import parse_yaml
 
 # Each command imports its own modules, which take seconds.
 
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = _parser().parse_args(argv)
         return 0 if args.command(args) else 1
-    except (StudyError, UnreadableError, OSError) as error:
+    except (InputError, OSError) as error:
         print(f"sb3-double: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _study(args: argparse.Namespace) -> bool:
     from sb3_double.study.launch.comparison import list_runs, run_study
-    from sb3_double.study.plan import read_plan
+    from sb3_double.study.plan.study_file import read_plan
 
     launcher, plan = _launcher(args), read_plan(args.file)
     plan = replace(plan, tensorboard=plan.tensorboard or args.tensorboard)
@@ -81,14 +81,14 @@ def _launcher(args: argparse.Namespace) -> Launcher:
         if args.slurm is None and not getattr(args, "dry_run", False):  # or else each run looks for itself
             require_device(args.device)
     except RuntimeError as error:
-        raise StudyError(f"--device {args.device} cannot be used: {one_line(error)}") from error
+        raise InputError(f"--device {args.device} cannot be used: {one_line(error)}") from error
     jobs = None if args.jobs is None else _count(args, "jobs")
     slurm = None if args.slurm is None else _values("--slurm", args.slurm)
     return Launcher(jobs, slurm, args.device, _count(args, "threads"))
 
 
 def _count(args: argparse.Namespace, name: str) -> int:
-    return read_whole(f"--{name.replace('_', '-')}", getattr(args, name), 1, 10_000)
+    return whole(f"--{name.replace('_', '-')}", getattr(args, name), 1, 10_000)
 
 
 def _pairs(option: str, items: list[str]) -> dict[str, str]:
@@ -96,7 +96,7 @@ def _pairs(option: str, items: list[str]) -> dict[str, str]:
     for item in items:
         name, equals, text = item.partition("=")
         if not (name and equals and text) or name in pairs:
-            raise StudyError(f"{option} needs KEY=VALUE, with each key once, not {item!r}.")
+            raise InputError(f"{option} needs KEY=VALUE, with each key once, not {item!r}.")
         pairs[name] = text
     return pairs
 
@@ -109,7 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="sb3-double", description="Compare and tune RL Zoo agents.")
     commands = parser.add_subparsers(required=True, metavar="{study,report,tune}")
 
-    def command(function: Any, summary: str) -> Any:
+    def command(function: Callable[[argparse.Namespace], bool], summary: str) -> Callable[..., object]:
         added = commands.add_parser(function.__name__.lstrip("_"), help=summary, description=summary)
         added.set_defaults(command=function)
         return added.add_argument

@@ -4,7 +4,6 @@ import importlib
 import re
 import sys
 from importlib.util import find_spec
-from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -30,13 +29,13 @@ def register() -> None:
     # The Zoo's parsers accept only known names. The class itself is imported once a command needs it.
     for name in filter(is_dotted, re.findall(r"--algo[ =](\S+)", " ".join(sys.argv))):
         ALGOS.setdefault(name, BaseAlgorithm)  # type: ignore[type-abstract]
-    ExperimentManager.__new__ = _manager_for  # type: ignore[method-assign]
+    ExperimentManager.__new__ = _manager_for  # type: ignore[assignment]
     if not hasattr(rl_zoo3.create_test_env, "__wrapped__"):
         rl_zoo3.create_test_env = rl_zoo3.utils.create_test_env = for_our_agents_too(rl_zoo3.create_test_env)
     register_minatar()
 
 
-def _manager_for(cls: type, args: object = None, algo: str | None = None, *rest: Any, **named: Any) -> Any:
+def _manager_for(cls: type, args: object = None, algo: str | None = None, *rest: object, **named: object) -> object:
     """Our agents get our subclass. The Zoo's own algorithms, and other people's subclasses, run untouched."""
     from rl_zoo3.exp_manager import ExperimentManager
 

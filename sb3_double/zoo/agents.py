@@ -10,14 +10,15 @@ import torch as th
 from rl_zoo3 import exp_manager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import ALGOS
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_double.agent.algorithm import ComposedDQN
-from sb3_double.validation import nearest_hint
+from sb3_double.validation import InputError, nearest_hint, one_line
 from sb3_double.zoo.nesting import CLASS_KEYS
 from sb3_double.zoo.search import sample
 
 
-def is_dotted(name: Any) -> bool:
+def is_dotted(name: object) -> bool:
     return isinstance(name, str) and "." in name and all(part.isidentifier() for part in name.split("."))
 
 
@@ -26,9 +27,9 @@ def is_ours(algo: str) -> bool:
     return issubclass(ALGOS[algo], ComposedDQN)
 
 
-def add_agent(name: str, agent: Any) -> None:
+def add_agent(name: str, agent: type[BaseAlgorithm]) -> None:
     ALGOS[name] = agent
-    if is_ours(name):
+    if issubclass(agent, ComposedDQN):
         HYPERPARAMS_SAMPLER[name] = functools.partial(sample, agent)
         HYPERPARAMS_CONVERTER[name] = lambda sampled_params: sampled_params  # already the agent's arguments
     elif (parent := parent_name(name)) in HYPERPARAMS_SAMPLER:
@@ -37,31 +38,26 @@ def add_agent(name: str, agent: Any) -> None:
 
 
 def add_own_agent(name: str) -> None:
-    module = _imported(name)
-    prefix, bases = f"{module.__name__}.", tuple(_shipped())
-    classes = {prefix + key: kind for key, kind in vars(module).items() if isinstance(kind, type)}
-    agents = [key for key, kind in classes.items() if issubclass(kind, bases)]
-    if name not in classes:
-        raise ValueError(f"The module {module.__name__} has no class {name}.{nearest_hint(name, agents, 0)}")
-    if name not in agents:
-        raise ValueError(
-            f"{name} is no subclass of an agent, such as DoubleDQN. If it is an objective, name an agent and give it "
-            f"the setting `objective: {name}`."
-        )
-    for keyword, default in _own_keywords(classes[name]).items():
-        if default is inspect.Parameter.empty:
-            raise ValueError(f"Give the keyword {keyword} of {name} a default, or its saved models cannot be loaded.")
-    add_agent(name, classes[name])
-
-
-def _imported(name: str) -> Any:
     module = name.rpartition(".")[0]
     try:
-        return importlib.import_module(module)
+        members = vars(importlib.import_module(module))
     except Exception as error:
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == module
         hint = nearest_hint(module, [found.name for found in pkgutil.iter_modules()], 0.7) if is_absent else ""
-        raise ValueError(f"The agent {name} cannot be imported: {type(error).__name__}: {error}.{hint}") from error
+        raise InputError(f"The agent {name} cannot be imported: {one_line(error)}.{hint}") from error
+    classes = {f"{module}.{key}": kind for key, kind in members.items() if isinstance(kind, type)}
+    agents = [key for key, kind in classes.items() if issubclass(kind, tuple(_shipped()))]
+    if name not in classes:
+        raise InputError(f"The module {module} has no class {name}.{nearest_hint(name, agents, 0)}")
+    if name not in agents:
+        raise InputError(
+            f"{name} is no subclass of an agent, such as DoubleDQN. If it is an objective, name an agent and give it "
+            f"the setting `objective: {name}`."
+        )
+    add_agent(name, classes[name])
+    for keyword, default in own_keywords(name).items():
+        if default is inspect.Parameter.empty:
+            raise InputError(f"Give the keyword {keyword} of {name} a default, or its saved models cannot be loaded.")
 
 
 def _shipped() -> dict[type, str]:
@@ -82,11 +78,7 @@ def own_preset(algo: str) -> dict[str, Any]:
 
 def own_keywords(algo: str) -> dict[str, Any]:
     """The arguments that a subclass adds to its parent's, with their defaults."""
-    return _own_keywords(ALGOS[algo])
-
-
-def _own_keywords(agent: type) -> dict[str, Any]:
-    parent = next(base for base in agent.__mro__ if base in _shipped())
+    agent, parent = ALGOS[algo], ALGOS[parent_name(algo)]
     return {
         name: parameter.default
         for base in reversed(agent.__mro__)
@@ -101,7 +93,7 @@ def with_classes(arguments: dict[str, Any]) -> dict[str, Any]:
     return {key: _find_class(key, value) if key in CLASS_KEYS else value for key, value in arguments.items()}
 
 
-def _find_class(key: str, name: Any) -> Any:
+def _find_class(key: str, name: object) -> object:
     if not isinstance(name, str) or not (name.isidentifier() or is_dotted(name)):
         return name
     known = vars(th.nn) | vars(exp_manager)  # the latter has what the Zoo's own files may name
@@ -109,4 +101,4 @@ def _find_class(key: str, name: Any) -> Any:
     try:
         return functools.reduce(getattr, rest, known[first]) if first in known else pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
-        raise ValueError(f"{key}={name!r} cannot be imported: {error}") from error
+        raise InputError(f"{key}={name!r} cannot be imported: {error}") from error

@@ -11,9 +11,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from sb3_double.validation import nearest_hint
+from sb3_double.validation import InputError, nearest_hint
 from sb3_double.zoo.nesting import with_setting
-from sb3_double.zoo.yaml_input import UnreadableError, parse_yaml, read_limited
+from sb3_double.zoo.yaml_input import parse_yaml, read_limited
 
 _PACKAGE = Path(__file__).parents[1]
 # The files are inside the package in a wheel, and beside it in a checkout.
@@ -24,7 +24,7 @@ Block = dict[str, Any]
 _parse_once = functools.lru_cache(maxsize=32)(parse_yaml)  # a study asks for each of its agents and tasks
 
 
-def listed(value: Any) -> list[Any]:
+def listed(value: object) -> list[Any]:
     """A single value stands for a list of one."""
     return value if isinstance(value, list) else [] if value is None else [value]
 
@@ -35,7 +35,7 @@ def _own_blocks(config: str) -> dict[str, Any]:
     if not config.lower().endswith((".yml", ".yaml")):
         return importlib.import_module(config).hyperparams
     if not isinstance(blocks := _parse_once(read_limited(Path(config)), config), dict):
-        raise UnreadableError(f"{config} must consist of blocks, each under the name of a task.")
+        raise InputError(f"{config} must consist of blocks, each under the name of a task.")
     return copy.deepcopy(blocks)
 
 
@@ -49,12 +49,12 @@ def read_blocks(config: str, wanted: Sequence[str] = ()) -> dict[str, Any]:
     for name in itertools.takewhile(lambda name: name not in blocks, wanted):
         for stranger in strangers:
             if hint := nearest_hint(stranger, [name], cutoff=0.8):
-                raise UnreadableError(f"{config} has a block {stranger!r}, which is no registered task.{hint}")
+                raise InputError(f"{config} has a block {stranger!r}, which is no registered task.{hint}")
     if "extends" not in blocks:
         return blocks
     base, shipped = blocks.pop("extends"), [path.stem for path in HYPERPARAMS.glob("*.yml")]
     if base not in shipped:
-        raise UnreadableError(f"{config} extends {base!r}, which is no shipped file.{nearest_hint(base, shipped, 0)}")
+        raise InputError(f"{config} extends {base!r}, which is no shipped file.{nearest_hint(base, shipped, 0)}")
     merged = read_blocks(str(HYPERPARAMS / f"{base}.yml"))
     for name, own in blocks.items():
         is_addition = name in merged and isinstance(own, dict)
@@ -89,7 +89,7 @@ def find_block(config: str, names: list[str]) -> Block:
     blocks = read_blocks(config, names)
     name = next((name for name in names if name in blocks), None)
     if name is None:
-        raise UnreadableError(f"{config} has no block named {' or '.join(names)}.")
+        raise InputError(f"{config} has no block named {' or '.join(names)}.")
     if not isinstance(blocks[name], dict) or not all(isinstance(key, str) for key in blocks[name]):
-        raise UnreadableError(f"In {config}, the block {name} must consist of indented `key: value` lines.")
+        raise InputError(f"In {config}, the block {name} must consist of indented `key: value` lines.")
     return dict(blocks[name])

@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 from filelock import FileLock
 from stable_baselines3.common import logger
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import configure_logger
 
 from sb3_double.saving.archive import reading
@@ -49,15 +50,15 @@ def read_record(path: Path) -> dict[str, Any]:
     return dict(yaml.load(path.read_bytes(), yaml.UnsafeLoader)) if path.is_file() else {}  # it has Python's tags
 
 
-def plain_arguments(model: Any, names: set[str]) -> dict[str, Any]:
+def plain_arguments(model: BaseAlgorithm, names: set[str]) -> dict[str, Any]:
     """With these filled in, a run that states a default equals one that leaves it out."""
     values = {name: getattr(model, name, None) for name in names - {"tensorboard_log"}}
     return {name: value for name, value in values.items() if type(value) in (bool, str) or name in _SAME_ON_ANY_BUDGET}
 
 
-def open_curve(model: Any, earlier_curve: str | None) -> str:
+def open_curve(model: BaseAlgorithm, folder: str, earlier_curve: str | None) -> str | None:
     """Give the model its TensorBoard folder, and name it. SB3 would go on in the newest one, whoever's it is."""
-    root = Path(model.tensorboard_log).resolve()
+    root = Path(folder).resolve()
     if earlier_curve and Path(earlier_curve).parent == root:
         model.set_logger(
             logger.configure(earlier_curve, ["stdout", "tensorboard"] if model.verbose else ["tensorboard"])

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import os
 import shutil
 import sys
 from collections import OrderedDict
@@ -16,12 +15,12 @@ from typing import Any
 import gymnasium as gym
 import optuna
 import torch as th
-from filelock import FileLock
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS, get_callback_list, get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.options import NAMES
 from sb3_double.validation import whole
@@ -112,7 +111,7 @@ class Manager(ExperimentManager):
         copied = {name: dict(value) if isinstance(value, dict) else value for name, value in block.items()}
         return copied | {"env_kwargs": self.args.env_kwargs}, OrderedDict(sorted(block.items()))
 
-    def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
+    def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> tuple[Any, ...]:
         rate = hyperparams.get("learning_rate")
         schedule = {"learning_rate": hyperparams.pop("learning_rate")} if callable(rate) else {}  # the Zoo refuses one
         arguments, *rest = super()._preprocess_hyperparams(with_classes(hyperparams))
@@ -165,36 +164,33 @@ class Manager(ExperimentManager):
     def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
         """`_record` does this, once the model can tell what is trained."""
 
-    def _record(self, model: Any, config: dict[str, Any]) -> None:
+    def _record(self, model: BaseAlgorithm, config: dict[str, Any]) -> None:
         args, earlier = vars(self.args), self._earlier
         args.setdefault("edition", EDITION)
         args["arguments"] = plain_arguments(model, set(NAMES)) if is_ours(self.algo) else {}
         args |= {"device": str(model.device), "total_timesteps": model.num_timesteps + self.n_timesteps}
         if earlier:
+            assert isinstance(model, ComposedDQN)
             is_unchanged = bool(earlier.config) and not self._changes
             is_same_run = earlier.is_checkpoint and is_unchanged and self.n_timesteps == model.remaining_timesteps
             args |= earlier.handed_on(args, model.num_timesteps, is_same_run)
             config["n_timesteps"] = earlier.config["n_timesteps"] if is_same_run else self.n_timesteps
         if self.tensorboard_log:
-            args["tensorboard_curve"] = open_curve(model, earlier.args.get("tensorboard_curve") if earlier else None)
+            curve = earlier.args.get("tensorboard_curve") if earlier else None
+            args["tensorboard_curve"] = open_curve(model, self.tensorboard_log, curve)
         with contextlib.suppress(UnicodeEncodeError):  # it ends with the command line, in the system's encoding
             super()._save_config(config)
 
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
-        earlier = self._earlier
-        assert earlier is not None
+        agent, earlier = ALGOS[self.algo], self._earlier
+        assert earlier is not None and issubclass(agent, ComposedDQN)
         if "policy" in self._changes & earlier.config.keys():
             raise ValueError(f"The policy cannot change: {earlier.path} has a {earlier.config['policy']}.")
         given = {name: hyperparams[name] for name in self._changes & hyperparams.keys() - {"policy"}}
-        # Passing an unchanged exploration setting again would start a new ε schedule.
-        changes = {
-            name: value
-            for name, value in given.items()
-            if not name.startswith("exploration_") or value != earlier.settings.get(name)
-        }
+        # `load` takes every value for a change, and would start the schedule that it belongs to anew.
+        changes = {name: value for name, value in given.items() if value != earlier.settings.get(name, ...)}
         trusted = bool(earlier.config)  # reading that has run its code, so the model beside it adds no risk
         changes |= {"trusted": trusted, "tensorboard_log": self.tensorboard_log, "verbose": self.verbose}
-        agent: Any = ALGOS[self.algo]
         if not earlier.is_checkpoint:
             model = agent.load(earlier.path, env, self.device, seed=self.seed, **changes)
             if (buffer := Path(earlier.path).with_name("replay_buffer.pkl")).exists():
@@ -221,12 +217,6 @@ class Manager(ExperimentManager):
                 raise
             raise pruned.__cause__ from None
 
-    def _create_sampler(self, sampler_method: str) -> optuna.samplers.BaseSampler:
-        sampler = super()._create_sampler(sampler_method)
-        if self.storage is not None:
-            sampler.reseed_rng()  # workers that share a study and a seed would all try the same trials
-        return sampler
-
     def hyperparameters_optimization(self) -> None:
         # Optuna cannot resume a trial, and all trials would write one checkpoint into the working folder.
         self.specified_callbacks = [
@@ -236,8 +226,4 @@ class Manager(ExperimentManager):
         ]
         if self._hyperparams.pop("exploration_steps", None):
             raise ValueError("The search tunes exploration_fraction, so remove exploration_steps from the block.")
-        if self.storage is not None and self.storage.startswith("sqlite:///"):
-            # Two workers would both create the tables of a new file.
-            with FileLock(self.storage.removeprefix("sqlite:///").partition("?")[0] + os.extsep + "lock"):
-                optuna.storages.RDBStorage(self.storage)
         super().hyperparameters_optimization()

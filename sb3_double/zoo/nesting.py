@@ -7,7 +7,7 @@ CLASS_KEYS = ("activation_fn", "features_extractor_class", "optimizer_class", "r
 """Their values are classes, which YAML can hold only as names."""
 
 
-def with_setting(settings: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
+def with_setting(settings: dict[str, Any], name: str, value: object) -> dict[str, Any]:
     """A copy with one value changed, and its neighbours kept."""
     outer, _, inner = name.partition(".")
     if not inner:
@@ -29,7 +29,7 @@ def flattened(settings: dict[Any, Any]) -> dict[str, Any]:
     return flat
 
 
-def as_mapping(value: Any) -> Any:
+def as_mapping(value: object) -> object:
     """The Zoo's files write a mapping as Python's text, `dict(net_arch=[64])`. It is read without being run."""
     if not (isinstance(value, str) and value.startswith(("dict(", "{"))):
         return value
@@ -39,7 +39,7 @@ def as_mapping(value: Any) -> Any:
         return value
 
 
-def _literal(node: ast.expr, key: str | None = None) -> Any:
+def _literal(node: ast.expr, key: str | None = None) -> object:
     if isinstance(node, ast.Call) and ast.unparse(node.func) == "dict" and not node.args:
         return {pair.arg: _literal(pair.value, pair.arg) for pair in node.keywords}
     return ast.unparse(node) if key in CLASS_KEYS else ast.literal_eval(node)

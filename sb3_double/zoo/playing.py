@@ -10,8 +10,9 @@ from typing import Any
 from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.playing import Masked
-from sb3_double.zoo.agents import add_own_agent, is_dotted, is_ours
+from sb3_double.zoo.agents import add_own_agent, is_dotted
 from sb3_double.zoo.lineage import read_record
 
 
@@ -23,10 +24,11 @@ def for_our_agents_too(create_test_env: Callable[..., VecEnv]) -> Callable[..., 
 
     @functools.wraps(create_test_env)
     def create(*args: Any, **kwargs: Any) -> VecEnv:
-        command = sys._getframe(1).f_globals
+        caller = sys._getframe(1)
+        command = caller.f_globals
         if getattr(command.get("__spec__"), "name", "") not in ("rl_zoo3.enjoy", "rl_zoo3.record_video"):
             return create_test_env(*args, **kwargs)
-        algo = sys._getframe(1).f_locals["algo"]
+        algo = caller.f_locals["algo"]
         # The command has just run whatever the run's config.yml says, so the run's model and modules add no risk.
         if trusted := bool(kwargs["stats_path"]) and Path(kwargs["stats_path"], "config.yml").is_file():
             sys.path += read_record(Path(kwargs["stats_path"], "args.yml")).get("module_folders", [])
@@ -35,14 +37,15 @@ def for_our_agents_too(create_test_env: Callable[..., VecEnv]) -> Callable[..., 
         env = create_test_env(*args, **kwargs)
         if isinstance(kind := kwargs["hyperparams"].get("replay_buffer_class"), type):
             kwargs["hyperparams"]["replay_buffer_class"] = kind.__name__  # `enjoy` searches it as text
-        loader: Any = SimpleNamespace(load=functools.partial(_load, ALGOS[algo], env, trusted=trusted))
-        command["ALGOS"] = ALGOS | ({algo: loader} if is_ours(algo) else {})
+        command["ALGOS"] = dict(ALGOS)
+        if issubclass(agent := ALGOS[algo], ComposedDQN):
+            command["ALGOS"][algo] = SimpleNamespace(load=functools.partial(_load, agent, env, trusted=trusted))
         return env
 
     return create
 
 
-def _load(agent: Any, played_env: VecEnv, *args: Any, **kwargs: Any) -> Any:
+def _load(agent: type[ComposedDQN], played_env: VecEnv, *args: Any, **kwargs: Any) -> ComposedDQN | Masked:
     kwargs.pop("env", None)  # which only training needs
     model = agent.load(*args, **kwargs)
     return Masked(model, played_env) if model.action_masking else model

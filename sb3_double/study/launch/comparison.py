@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from sb3_double.study.launch.launcher import Launcher
-from sb3_double.study.plan import Plan
 from sb3_double.study.plan.folder import cells_to_run, claimed, joined_with_stored, write_cells
 from sb3_double.study.plan.runs import LOG, Run
+from sb3_double.study.plan.study_file import Plan
 from sb3_double.study.run.preflight import check_cells
 from sb3_double.study.run.training import Machine, Training
 

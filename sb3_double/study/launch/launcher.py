@@ -11,8 +11,8 @@ from typing import Any
 from rich.progress import Progress
 
 from sb3_double.replay.memory import available_memory
-from sb3_double.study.errors import StudyError
 from sb3_double.study.launch.processes import Work, run_locally
+from sb3_double.validation import InputError
 
 Status = Callable[[], tuple[str, float]]
 """Gives the progress in words, and as a fraction."""
@@ -43,7 +43,7 @@ class Launcher:
                 run_on_slurm(works, root, parameters, max(needs), show_progress)
                 return
             if (needed := self.peak_memory(needs)) > (available := available_memory()):
-                raise StudyError(
+                raise InputError(
                     f"With full buffers, --jobs {self.jobs or 1} needs {needed / 1e9:.1f} GB, but only "
                     f"{available / 1e9:.1f} GB is available. Lower --jobs or buffer_size."
                 )

@@ -8,6 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import wait
+from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any, Protocol
@@ -55,8 +56,8 @@ def run_locally(works: Sequence[Work], jobs: int, show_progress: Callable[[], No
             process.join()
 
 
-def start(context: Any, work: Work, *lifelines: Any) -> BaseProcess:
-    process = context.Process(target=_work_in_child, args=(work, lifelines))
+def start(context: BaseContext, work: Work, *lifelines: object) -> BaseProcess:
+    process = context.Process(target=_work_in_child, args=(work, lifelines))  # type: ignore[attr-defined]
     process.start()
     return process
 

@@ -14,9 +14,9 @@ from typing import Any
 import submitit
 from submitit.helpers import DelayedSubmission
 
-from sb3_double.study.errors import StudyError, one_line, read_whole, require_known
 from sb3_double.study.launch.processes import Work, note_exit, start
 from sb3_double.study.plan.runs import read_json, write_json
+from sb3_double.validation import InputError, one_line, whole
 
 _DEFAULTS: dict[str, Any] = {"job_name": "sb3-double", "time": 240, "signal_delay_s": 120, "stderr_to_stdout": True}
 _MAX_TIMEOUTS = 100
@@ -60,30 +60,28 @@ def run_on_slurm(
     """Submit what is not in the queue yet, and wait for all of it. The jobs outlive this process."""
     for command in ("sbatch", "squeue", "srun"):
         if shutil.which(command) is None:
-            raise StudyError(f"--slurm needs the command {command}, which is not on the PATH.")
+            raise InputError(f"--slurm needs the command {command}, which is not on the PATH.")
     parameters = _DEFAULTS | parameters
     for name in ("time", "signal_delay_s"):
-        parameters[name] = read_whole(f"SLURM's {name}", parameters[name], 1, 10**7)
+        parameters[name] = whole(f"SLURM's {name}", parameters[name], 1, 10**7)
     if parameters["signal_delay_s"] >= 60 * parameters["time"]:
-        raise StudyError("SLURM's time, in minutes, must be longer than signal_delay_s.")
+        raise InputError("SLURM's time, in minutes, must be longer than signal_delay_s.")
     if not parameters.keys() & {"mem", "mem_per_cpu", "mem_per_gpu"}:
         parameters["mem"] = f"{math.ceil(memory * _MEMORY_MARGIN / 2**20)}M"
     # Submitit fills in the % codes of a folder's name, and so does SLURM.
     if "%" in str(root):
-        raise StudyError(f"SLURM cannot write its logs to a path with a % in it, as {root} has.")
+        raise InputError(f"SLURM cannot write its logs to a path with a % in it, as {root} has.")
     executor = submitit.SlurmExecutor(root / "slurm", max_num_timeout=_MAX_TIMEOUTS)
-    for name in parameters:
-        require_known("SLURM setting", name, executor._valid_parameters())
     try:
         executor.update_parameters(**parameters)
     except (ValueError, TypeError, AssertionError) as error:
-        raise StudyError(f"Submitit refuses the SLURM settings: {one_line(error)}") from error
+        raise InputError(f"Submitit refuses the SLURM settings: {one_line(error)}") from error
 
     ledger = root / "slurm" / "jobs.json"
     job_ids = read_json(ledger) if ledger.exists() else {}
     queued = _queued()
     if queued is None:
-        raise StudyError("squeue fails, so SLURM seems to be down.")
+        raise InputError("squeue fails, so SLURM seems to be down.")
     fresh = [work for work in works if job_ids.get(str(work.log)) not in queued]
     for first in range(0, len(fresh), _MAX_ARRAY):
         array = fresh[first : first + _MAX_ARRAY]
@@ -91,7 +89,7 @@ def run_on_slurm(
         try:
             jobs = executor.submit_array([(ResumableJob if w.can_resume else Job)(w, seconds_to_stop) for w in array])
         except RuntimeError as error:
-            raise StudyError(f"SLURM refuses the jobs: {one_line(error)}") from error
+            raise InputError(f"SLURM refuses the jobs: {one_line(error)}") from error
         job_ids |= {str(work.log): job.job_id for work, job in zip(array, jobs, strict=True)}
         write_json(ledger, job_ids)
     ours = {job_ids[str(work.log)] for work in works}

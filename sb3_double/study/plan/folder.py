@@ -9,9 +9,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from sb3_double.study.errors import StudyError
 from sb3_double.study.plan.runs import Cell, read_json, write_json
 from sb3_double.study.plan.values import comparable, shown
+from sb3_double.validation import InputError
 
 FORMAT = 2
 MANIFEST = "study.json"
@@ -24,7 +24,7 @@ def claimed(root: Path) -> Iterator[None]:
     try:
         lock = FileLock(root / ".lock").acquire(blocking=False)
     except Timeout:
-        raise StudyError(f"Another command is working in {root}. Wait for it, or use another --out.") from None
+        raise InputError(f"Another command is working in {root}. Wait for it, or use another --out.") from None
     with lock:
         yield
 
@@ -33,9 +33,9 @@ def read_numbered(path: Path) -> dict[str, Any]:
     content = read_json(path)
     number = content.get("format") if isinstance(content, dict) else None
     if not isinstance(number, int):
-        raise StudyError(f"{path} has no format number, so sb3-double did not write it.")
+        raise InputError(f"{path} has no format number, so sb3-double did not write it.")
     if number > FORMAT:
-        raise StudyError(f"{path} has format {number}, and this release reads up to {FORMAT}. Upgrade sb3-double.")
+        raise InputError(f"{path} has format {number}, and this release reads up to {FORMAT}. Upgrade sb3-double.")
     return content
 
 
@@ -45,7 +45,7 @@ def read_cells(root: Path) -> list[Cell]:
     try:
         return [Cell(**cell) for cell in read_numbered(root / MANIFEST)["cells"]]
     except (KeyError, TypeError) as error:
-        raise StudyError(f"{root / MANIFEST} is damaged: {error}.") from error
+        raise InputError(f"{root / MANIFEST} is damaged: {error}.") from error
 
 
 def write_cells(root: Path, cells: list[Cell]) -> None:
@@ -65,12 +65,12 @@ def cells_to_run(root: Path, cells: list[Cell]) -> list[Cell]:
         olds = stored[cell.folder]
         for run in cell.runs(root):
             if run.folder.exists() and not any(run.seed in old.seeds for old in olds):
-                raise StudyError(f"{run.folder} exists, and is no part of this study. Use another --out.")
+                raise InputError(f"{run.folder} exists, and is no part of this study. Use another --out.")
         for old in olds:
             is_earlier = old.edition < cell.edition
             changed = changes_since(old.identity, cell, is_earlier)
             if changed and any(run.read().evaluations for run in old.runs(root)):
-                raise StudyError(
+                raise InputError(
                     f"{root} holds results of {old.agent} on {old.task} with other settings ({changed}). "
                     "Use another --out, or give the changed agent a new name."
                 )
@@ -100,7 +100,7 @@ def joined_with_stored(root: Path, cells: list[Cell]) -> list[Cell]:
         if (index := indices.get((old.folder, old.edition))) is not None:
             joined[index] = replace(cells[index], seeds=sorted(cells[index].seeds + seeds))
         elif folders.get((old.agent, old.task), old.folder) != old.folder:
-            raise StudyError(f"In {root}, {old.agent} on {old.task} means {old.algo} on {old.env}. Use a new name.")
+            raise InputError(f"In {root}, {old.agent} on {old.task} means {old.algo} on {old.env}. Use a new name.")
         else:
             joined.append(replace(old, seeds=seeds))
     return joined

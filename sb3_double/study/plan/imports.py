@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from sb3_double import zoo
-from sb3_double.study.errors import StudyError, one_line
+from sb3_double.validation import InputError, one_line
 from sb3_double.zoo.agents import add_own_agent
 
 _PACKAGES = ("sb3-double", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "numpy", "ale-py")
@@ -38,12 +38,9 @@ class Imports:
             try:
                 importlib.import_module(package)
             except Exception as error:
-                raise StudyError(f"The package {package!r} cannot be imported: {one_line(error)}") from error
+                raise InputError(f"The package {package!r} cannot be imported: {one_line(error)}") from error
         for agent in self.agents:
-            try:
-                add_own_agent(agent)
-            except ValueError as error:
-                raise StudyError(" ".join(str(error).split())) from error
+            add_own_agent(agent)
 
     def versions(self) -> dict[str, str]:
         versions = {"python": platform.python_version()}

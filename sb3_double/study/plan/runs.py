@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from sb3_double.saving.atomic import replacing
-from sb3_double.study.errors import StudyError
 from sb3_double.study.plan.values import suffixes
+from sb3_double.validation import InputError
 
 RECORD = "run.json"
 LOG = "log.txt"
@@ -100,11 +100,11 @@ class Run:
         try:
             record = Record(**read_json(self.folder / RECORD))
         except TypeError as error:
-            raise StudyError(f"{self.folder / RECORD} is damaged: {error}.") from error
+            raise InputError(f"{self.folder / RECORD} is damaged: {error}.") from error
         if record.fingerprint == blank.fingerprint:
             return record
         if record.evaluations and (record.state == "finished" or (self.folder / CHECKPOINT).exists()):
-            raise StudyError(f"{self.folder} holds results of other settings. Move it away, or use another --out.")
+            raise InputError(f"{self.folder} holds results of other settings. Move it away, or use another --out.")
         return blank
 
     @property
@@ -121,9 +121,9 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
-        raise StudyError(f"{path} is damaged: {error}.") from error
+        raise InputError(f"{path} is damaged: {error}.") from error
 
 
-def write_json(path: Path, content: Any) -> None:
+def write_json(path: Path, content: object) -> None:
     with replacing(path) as file:
         file.write(json.dumps(content, indent=1).encode() + b"\n")

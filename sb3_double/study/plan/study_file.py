@@ -16,18 +16,17 @@ from pydantic import BeforeValidator, Field
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
 
-from sb3_double.study.errors import StudyError, one_line, read_whole, require_known
 from sb3_double.study.plan.imports import Imports
 from sb3_double.study.plan.runs import Cell
 from sb3_double.study.plan.sweep import combinations, count_combinations, joined, read_sweep
 from sb3_double.study.plan.values import label, shown, suffixes
-from sb3_double.validation import Real, Whole, nearest_hint, read
+from sb3_double.validation import InputError, Real, Whole, nearest_hint, one_line, read, require_known, whole
 from sb3_double.zoo.agents import is_dotted, is_ours
 from sb3_double.zoo.blocks import listed
 from sb3_double.zoo.lineage import EDITION
 from sb3_double.zoo.manager import Manager
 from sb3_double.zoo.nesting import with_setting
-from sb3_double.zoo.yaml_input import read_yaml
+from sb3_double.zoo.yaml_input import parse_yaml, read_limited
 
 MAX_RUNS = 100_000
 MAX_TIMESTEPS = 10**12
@@ -57,30 +56,29 @@ class Plan:
 
 
 def read_plan(path: Path) -> Plan:
-    content = read_yaml(path)
+    content = parse_yaml(read_limited(path), path)
     try:
         return make_plan(content, path.parent)
-    except StudyError as error:
-        raise StudyError(f"{path}: {error}") from error
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
-def make_plan(content: Any, home: Path) -> Plan:
+def make_plan(content: object, home: Path) -> Plan:
     """:param home: where relative paths start, and where packages are looked for"""
     study = _layer("A study", content, ("algos", "envs", "seeds", "gym_packages", "slurm", "tensorboard"))
     for key in ("algos", "envs", "seeds"):
         if study.get(key) in (None, []):
-            raise StudyError(f"The key {key!r} is missing or empty.")
+            raise InputError(f"The key {key!r} is missing or empty.")
     agents, tasks = _entries(study["algos"], "algo"), _entries(study["envs"], "env")
     seeds = _seeds(study["seeds"], _count_cells(study, tasks, agents))
-    if not isinstance(tensorboard := study.get("tensorboard", False), bool):
-        raise StudyError(f"tensorboard must be true or false, not {tensorboard!r}. The logs go into each run's folder.")
+    tensorboard = read("tensorboard", study.get("tensorboard", False), bool)
     packages = [_text("A package", name) for name in listed(study.get("gym_packages"))]
     algos = [agent["algo"] for agent in agents]
     imports = Imports(packages, [str(home.resolve()), str(Path.cwd())], list(filter(is_dotted, algos)))
     imports.load()
     for algo in algos:
         if algo not in ALGOS:
-            raise StudyError(f"Unknown agent {algo!r}.{nearest_hint(algo, ALGOS, 0)} Name your own as module.Class.")
+            raise InputError(f"Unknown agent {algo!r}.{nearest_hint(algo, ALGOS, 0)} Name your own as module.Class.")
     for task in tasks:
         require_known("task", task["env"], gym.registry)
     cells = []
@@ -93,12 +91,16 @@ def make_plan(content: Any, home: Path) -> Plan:
             if "n_timesteps" not in (*agent, *agent["hyperparams"], *sweep):
                 with_shipped_budget.append(cells[-1])
         _require_equal_budgets(with_shipped_budget)
-    for ((name, _), _), count in Counter((cell.entries, shown(cell.identity)) for cell in cells).items():
-        if count > 1:
-            raise StudyError(f"Two values in the sweep of {name} lead to the same settings. Remove one.")
+    variants: dict[object, Cell] = {}
+    for cell in cells:
+        if (twin := variants.setdefault((cell.entries, shown(cell.identity)), cell)) is not cell:
+            raise InputError(
+                f"Two values of the sweep lead to the same settings, those of {twin.agent} on {twin.task}. "
+                "A list as one value needs its own brackets."
+            )
     for folder, count in Counter(cell.folder.lower() for cell in cells).items():
         if count > 1:
-            raise StudyError(f"Two names lead to the same folder, {folder}. Let them differ in a letter or digit.")
+            raise InputError(f"Two names lead to the same folder, {folder}. Let them differ in a letter or digit.")
     return Plan(cells, imports, _mapping("slurm", study.get("slurm")), tensorboard)
 
 
@@ -108,23 +110,23 @@ def _count_cells(study: Layer, tasks: list[Layer], agents: list[Layer]) -> int:
         return len(tasks) * len(agents)
     sweeps = [joined([study, task, agent]) for task in tasks for agent in agents]
     for name in {name for layer in (study, *tasks) for name in layer["sweep"]}.difference(*sweeps):
-        raise StudyError(f"The sweep of {name} has no effect, since the entries of algos or envs fix its value.")
+        raise InputError(f"The sweep of {name} has no effect, since the entries of algos or envs fix its value.")
     return sum(map(count_combinations, sweeps))
 
 
-def _text(what: str, value: Any) -> str:
+def _text(what: str, value: object) -> str:
     if not isinstance(value, str) or not value.strip() or not value.isprintable():
-        raise StudyError(f"{what} must be one line of text, not {value!r}. Quotes make a number text.")
+        raise InputError(f"{what} must be one line of text, not {value!r}. Quotes make a number text.")
     return value
 
 
-def _mapping(what: str, value: Any) -> dict[str, Any]:
+def _mapping(what: str, value: object) -> dict[str, Any]:
     if not isinstance(value, dict | None):
-        raise StudyError(f"{what} must consist of `key: value` lines, not {value!r:.60}.")
+        raise InputError(f"{what} must consist of `key: value` lines, not {value!r:.60}.")
     return value or {}
 
 
-def _layer(what: str, value: Any, own_keys: tuple[str, ...]) -> Layer:
+def _layer(what: str, value: object, own_keys: tuple[str, ...]) -> Layer:
     layer = _mapping(what, value)
     for key in layer:
         require_known("key", key, (*own_keys, *_LAYER_KEYS))
@@ -132,11 +134,11 @@ def _layer(what: str, value: Any, own_keys: tuple[str, ...]) -> Layer:
     return layer | mappings | {"sweep": read_sweep(layer.get("sweep"))}
 
 
-def _entries(value: Any, kind: str) -> list[Layer]:
+def _entries(value: object, kind: str) -> list[Layer]:
     entries = []
     for item in listed(value):
         if isinstance(item, dict) and kind not in item and len(item) == 1 and "name" not in item:
-            raise StudyError(
+            raise InputError(
                 f"Write {next(iter(item))!r} in {kind}s as `{{name: ..., {kind}: ..., hyperparams: ...}}`."
             )
         entry = _layer(kind, item if isinstance(item, dict) else {kind: item}, (kind, "name"))
@@ -144,19 +146,19 @@ def _entries(value: Any, kind: str) -> list[Layer]:
         entries.append(entry | {"name": _text("A name", entry.get("name", entry[kind]))})
     for name, count in Counter(entry["name"] for entry in entries).items():
         if count > 1:
-            raise StudyError(f"{name!r} is in {kind}s twice. Give each variant its own name.")
+            raise InputError(f"{name!r} is in {kind}s twice. Give each variant its own name.")
     return entries
 
 
-def _seeds(value: Any, n_cells: int) -> list[int]:
-    count = len(value) if isinstance(value, list) else read_whole("seeds", value, 1, _MAX_SEED)
+def _seeds(value: object, n_cells: int) -> list[int]:
+    count = len(value) if isinstance(value, list) else whole("seeds", value, 1, _MAX_SEED)
     if count * n_cells > MAX_RUNS:
-        raise StudyError(f"The study has {count * n_cells:,} runs, and the limit is {MAX_RUNS:,}.")
+        raise InputError(f"The study has {count * n_cells:,} runs, and the limit is {MAX_RUNS:,}.")
     if not isinstance(value, list):
         return list(range(count))
-    seeds = [read_whole("A seed", seed, 0, _MAX_SEED) for seed in value]
+    seeds = [whole("A seed", seed, 0, _MAX_SEED) for seed in value]
     if len(set(seeds)) < count:
-        raise StudyError(f"The seed {Counter(seeds).most_common(1)[0][0]} is listed twice.")
+        raise InputError(f"The seed {Counter(seeds).most_common(1)[0][0]} is listed twice.")
     return sorted(seeds)
 
 
@@ -173,9 +175,9 @@ def _cell(layers: list[Layer], swept: dict[str, Any], seeds: list[int], home: Pa
         settings = _block(algo, env, merged)
         evaluation = _evaluation(merged["evaluation"], env, settings["n_timesteps"])
         if json.loads(json.dumps([settings, evaluation], default=repr)) != [settings, evaluation]:
-            raise StudyError("Settings must be plain values under keys that are text. Put other keys in quotes.")
+            raise InputError("Settings must be plain values under keys that are text. Put other keys in quotes.")
     except Exception as error:
-        raise StudyError(f"{' on '.join(names)}: {one_line(error)}") from error
+        raise InputError(f"{' on '.join(names)}: {one_line(error)}") from error
     # A stock algorithm with one environment trains as it always did.
     edition = EDITION if is_ours(algo) or settings.get("n_envs", 1) > 1 else 1
     chosen = {name.partition(".")[0] for name in merged["hyperparams"]}
@@ -198,12 +200,12 @@ def _merged(layers: list[Layer], home: Path) -> Layer:
         for key in ("hyperparams", "env_kwargs", "evaluation"):
             merged[key] |= layer[key]
         if "n_timesteps" in layer:
-            merged["hyperparams"]["n_timesteps"] = read_whole("n_timesteps", layer["n_timesteps"], 1, MAX_TIMESTEPS)
+            merged["hyperparams"]["n_timesteps"] = whole("n_timesteps", layer["n_timesteps"], 1, MAX_TIMESTEPS)
         if "conf" in layer:
             merged["conf"] = home / _text("conf", layer["conf"])
         merged["env_wrapper"] += listed(layer.get("env_wrapper"))
     if "evaluation_eps" in merged["hyperparams"]:
-        raise StudyError("A study evaluates with the `epsilon` under `evaluation`, so evaluation_eps has no effect.")
+        raise InputError("A study evaluates with the `epsilon` under `evaluation`, so evaluation_eps has no effect.")
     return merged
 
 
@@ -218,11 +220,11 @@ def _folder(agent: Layer, task: Layer, swept: dict[str, Any]) -> str:
 def _block(algo: str, env: str, merged: Layer) -> dict[str, Any]:
     """The settings that the Zoo would train with. Stock algorithms get our manager's mended lookup too."""
     if (conf := merged["conf"]) and conf.suffix.lower() not in (".yml", ".yaml"):
-        raise StudyError(f"conf must be a .yml or .yaml file, not {conf}.")
+        raise InputError(f"conf must be a .yml or .yaml file, not {conf}.")
     changes = {key: merged[key] for key in ("hyperparams", "env_kwargs")}
     block = Manager(Namespace(), algo, env, "", config=conf and str(conf), **changes).block(merged["env_wrapper"])
     if "n_timesteps" not in block:
-        raise StudyError("Set n_timesteps.")
+        raise InputError("Set n_timesteps.")
     return copy.deepcopy(block)
 
 
@@ -243,4 +245,4 @@ def _evaluation(given: dict[str, Any], env: str, n_timesteps: int) -> dict[str, 
 def _require_equal_budgets(cells: list[Cell]) -> None:
     if len({cell.n_timesteps for cell in cells}) > 1:
         budgets = ", ".join(f"{cell.agent} {cell.n_timesteps:,}" for cell in cells)
-        raise StudyError(f"On {cells[0].task} the agents' own budgets differ ({budgets}). Set n_timesteps.")
+        raise InputError(f"On {cells[0].task} the agents' own budgets differ ({budgets}). Set n_timesteps.")

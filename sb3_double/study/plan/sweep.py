@@ -2,11 +2,9 @@
 
 import itertools
 import math
-from collections import Counter
 from typing import Any
 
-from sb3_double.study.errors import StudyError
-from sb3_double.study.plan.values import shown
+from sb3_double.validation import InputError
 from sb3_double.zoo.blocks import listed
 from sb3_double.zoo.nesting import flattened
 
@@ -15,29 +13,22 @@ MAX_COMBINATIONS = 1000
 Sweep = dict[str, list[Any]]
 
 
-def read_sweep(content: Any, prefix: str = "") -> Sweep:
+def read_sweep(content: object, prefix: str = "") -> Sweep:
     """A list holds the values to try, and a mapping leads further in, as a dot does."""
     if not isinstance(content, dict | None):
-        raise StudyError(f"sweep must consist of `setting: [values]` lines, not {content!r:.60}.")
+        raise InputError(f"sweep must consist of `setting: [values]` lines, not {content!r:.60}.")
     sweep: Sweep = {}
     for key, values in (content or {}).items():
         name = f"{prefix}{key}".removeprefix("hyperparams.")
         if not (name.isprintable() and all(name.split("."))):
-            raise StudyError(f"{name!r} in sweep is no name of a setting.")
+            raise InputError(f"{name!r} in sweep is no name of a setting.")
         if values in (None, [], {}):
-            raise StudyError(f"The sweep of {name} has no values. To try null, write [null].")
-        found = read_sweep(values, f"{name}.") if isinstance(values, dict) else {name: _distinct(name, listed(values))}
+            raise InputError(f"The sweep of {name} has no values. To try null, write [null].")
+        found = read_sweep(values, f"{name}.") if isinstance(values, dict) else {name: listed(values)}
         for twice in found.keys() & sweep.keys():
-            raise StudyError(f"{twice} is in sweep twice.")
+            raise InputError(f"{twice} is in sweep twice.")
         sweep |= found
     return sweep
-
-
-def _distinct(name: str, values: list[Any]) -> list[Any]:
-    text, count = Counter(map(shown, values)).most_common(1)[0]
-    if count > 1:
-        raise StudyError(f"The sweep of {name} has the value {text} twice. A list as one value needs its own brackets.")
-    return values
 
 
 def joined(layers: list[dict[str, Any]]) -> Sweep:
@@ -54,7 +45,7 @@ def joined(layers: list[dict[str, Any]]) -> Sweep:
 def count_combinations(sweep: Sweep) -> int:
     if (count := math.prod(map(len, sweep.values()))) > MAX_COMBINATIONS:
         size = f"{count:,}" if count < 10**15 else "too many"
-        raise StudyError(f"The sweep has {size} combinations for one agent, and the limit is {MAX_COMBINATIONS:,}.")
+        raise InputError(f"The sweep has {size} combinations for one agent, and the limit is {MAX_COMBINATIONS:,}.")
     return count
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from sb3_double.validation import to_number
 
 
-def comparable(value: Any) -> Any:
+def comparable(value: object) -> object:
     """Every way to write a number becomes the same one, also within the Zoo's schedule `lin_1e-3`."""
     if isinstance(value, dict):
         return {name: comparable(item) for name, item in value.items()}
@@ -16,12 +16,12 @@ def comparable(value: Any) -> Any:
     if isinstance(value, str) and value.startswith("lin_"):
         return f"lin_{comparable(value.removeprefix('lin_'))}"
     number = to_number(value)
-    if type(number) not in (int, float) or not math.isfinite(number):
+    if isinstance(number, bool) or not isinstance(number, int | float) or not math.isfinite(number):
         return value
     return int(number) if number == int(number) and abs(number) < 1e16 else number
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     """One line, which is the same for equal values."""
     value = comparable(value)
     if isinstance(value, str) and value.isprintable() and value.strip():

@@ -8,17 +8,17 @@ from pathlib import Path
 
 import numpy as np
 
-from sb3_double.study.errors import StudyError, require_known
 from sb3_double.study.report import statistics
 from sb3_double.study.report.differences import Differences, find_differences
 from sb3_double.study.report.results import BIAS, SCORE, SECONDS, Result, read_results
 from sb3_double.study.report.scales import ATARI_SCORES, HUMAN, RANGE, Scale, read_reference, scale_of
 from sb3_double.study.report.selection import Choices, in_order, selected
 from sb3_double.study.report.statistics import MIN_SEEDS, Estimate, Line, bootstrap, mean_interval
+from sb3_double.validation import InputError, require_known
 
 _RELIABLE_SEEDS = 10
 _PROFILE_POINTS = 81
-_WEIGHTY = ("n_timesteps", "n_steps", "learning_rate", "gamma", "batch_size", "n_envs")  # a note names these first
+_WEIGHTY = ("env_", "vec_env_", "evaluation.", "n_timesteps", "n_steps")  # a note names these settings first
 _MAX_AGGREGATE_POINTS = 20
 MAX_PAIRED = 12
 """More agents than this are compared only with the baseline, since their pairs grow as the square."""
@@ -48,35 +48,69 @@ class Summary:
         return mean_interval(biases) if np.isfinite(biases).all() else None
 
 
-@dataclass(frozen=True)
 class Pool:
     """Tasks that share a kind of scale, and on which each of the agents has a finished run."""
 
-    kind: str
-    agents: list[str]
-    tasks: list[str]
-    aggregates: dict[str, dict[str, Estimate]]
-    curves: dict[str, Line]
-    profiles: dict[str, Line]
-    improvement: dict[tuple[str, str], Estimate]
-    differences: dict[str, dict[str, Estimate]]
+    def __init__(self, analysis: "Analysis", kind: str, tasks: list[str]) -> None:
+        self.kind, self.tasks, self.agents = kind, tasks, analysis.scored
+        scales, baseline = [analysis.scales[task] for task in tasks], analysis.baseline
+        runs = {agent: [analysis.runs_of(agent, task) for task in tasks] for agent in self.agents}
+        strata = {agent: [analysis.normalised(agent, task) for task in tasks] for agent in self.agents}
+        self.aggregates = {
+            name: {agent: bootstrap(statistic, strata[agent]) for agent in self.agents}
+            for name, statistic in statistics.AGGREGATES.items()
+        }
+        self.curves = {agent: _aggregate_curve(runs[agent], scales) for agent in self.agents}
+
+        everything = np.concatenate([scores for agent in self.agents for scores in strata[agent]])
+        # A few Atari games score hundreds of times a human's, and would flatten the rest.
+        lowest, highest = np.quantile(everything, [0.02, 0.9])
+        levels = np.linspace(min(0, lowest), max(1, highest), _PROFILE_POINTS)
+        self.profiles = {agent: (levels, statistics.performance_profile(strata[agent], levels)) for agent in strata}
+
+        self.improvement: dict[tuple[str, str], Estimate] = {}
+        for first, second in itertools.combinations(self.agents, 2):
+            if len(self.agents) <= MAX_PAIRED or baseline in (first, second):
+                chance = statistics.probability_of_improvement(strata[first], strata[second])
+                self.improvement[first, second] = chance
+                self.improvement[second, first] = Estimate(1 - chance.value, 1 - chance.high, 1 - chance.low)
+        self.differences = {
+            (agent, task): statistics.difference_interval(own, baselines)
+            for agent in self.agents
+            for task, own, baselines in zip(tasks, strata[agent], strata[baseline], strict=True)
+            if agent != baseline
+        }
+
+
+def _aggregate_curve(tasks: list[list[Result]], scales: list[Scale]) -> Line:
+    """By the share of training, since tasks can have different budgets. Nothing is extrapolated."""
+    curves = [run.scores for runs in tasks for run in runs]
+    n_points = min(max(map(len, curves)), _MAX_AGGREGATE_POINTS)
+    shares = np.linspace(1, max(min(curve) / max(curve) for curve in curves), n_points)[::-1]
+    strata = [
+        scale(np.array([np.interp(shares * max(run.scores), [*run.scores], [*run.scores.values()]) for run in runs]))
+        for runs, scale in zip(tasks, scales, strict=True)
+    ]
+    # Point by point, or many tasks would be resampled in thousands of tiny batches.
+    points = [bootstrap(statistics.interquartile_mean, [task[:, n] for task in strata]) for n in range(n_points)]
+    return shares, Estimate(*np.array(points).T)
 
 
 def analyse(folders: list[Path], choices: Choices | None = None) -> "Analysis":
     choices = choices or Choices()
     if choices.reference and (choices.metric != SCORE or choices.minimize):
-        raise StudyError("--reference holds scores to maximize, so it goes with neither --metric nor --minimize.")
+        raise InputError("--reference holds scores to maximize, so it goes with neither --metric nor --minimize.")
     is_score = choices.metric == SCORE and not choices.minimize
     results = selected(read_results(folders), choices)
     analysis = Analysis(results, read_reference(choices.reference or ATARI_SCORES) if is_score else {}, choices)
     if choices.reference and all(scale.kind != HUMAN for scale in analysis.scales.values()):
-        raise StudyError(f"{choices.reference} names none of the tasks that have a finished run.")
+        raise InputError(f"{choices.reference} names none of the tasks that have a finished run.")
     return analysis
 
 
 class Analysis:
-    def __init__(self, results: list[Result], reference: dict[str, Scale], choices: Choices | None) -> None:
-        self.results, self.choices, self.metric = results, choices or Choices(), results[0].metric
+    def __init__(self, results: list[Result], reference: dict[str, Scale], choices: Choices) -> None:
+        self.results, self.choices, self.metric = results, choices, results[0].metric
         entries = {result.agent: result.agent_entry for result in results}
         self.agents = in_order(entries, self.choices.agents)
         self.tasks = list(dict.fromkeys(result.task for result in results))
@@ -103,7 +137,9 @@ class Analysis:
 
     @functools.cached_property
     def pools(self) -> list[Pool]:
-        return [pool for kind in (HUMAN, RANGE) if (pool := self._pool(kind))]
+        complete = [task for task in self.scales if all(self.runs_of(agent, task) for agent in self.scored)]
+        kinds = {kind: [task for task in complete if self.scales[task].kind == kind] for kind in (HUMAN, RANGE)}
+        return [Pool(self, kind, tasks) for kind, tasks in kinds.items() if tasks]
 
     @functools.cached_property
     def differences(self) -> list[Differences]:
@@ -116,6 +152,9 @@ class Analysis:
     def runs_of(self, agent: str, task: str) -> list[Result]:
         """The finished ones."""
         return self.summaries[agent, task].runs if (agent, task) in self.summaries else []
+
+    def normalised(self, agent: str, task: str) -> np.ndarray:
+        return self.scales[task](self.summaries[agent, task].scores)
 
     def _runs_on(self, task: str) -> list[Result]:
         return [run for agent in self.scored for run in self.runs_of(agent, task)]
@@ -141,71 +180,6 @@ class Analysis:
             if (agent, task) in self.summaries and (other, task) in self.summaries
         )
         return signs[1], signs[0], signs[-1]
-
-    def _pool(self, kind: str) -> Pool | None:
-        agents = self.scored
-        tasks = [
-            task
-            for task, scale in self.scales.items()
-            if scale.kind == kind and all((agent, task) in self.summaries for agent in agents)
-        ]
-        if not tasks:
-            return None
-        strata = {agent: [self.scales[task](self.summaries[agent, task].scores) for task in tasks] for agent in agents}
-        everything = np.concatenate([scores for agent in agents for scores in strata[agent]])
-        # A few Atari games score hundreds of times a human's, and would flatten the rest.
-        highest = max(1, np.quantile(everything, 0.9))
-        thresholds = np.linspace(min(0, np.quantile(everything, 0.02)), highest, _PROFILE_POINTS)
-        improvement = {}
-        for first, second in itertools.combinations(agents, 2):
-            if len(agents) > MAX_PAIRED and self.baseline not in (first, second):
-                continue
-            value, low, high = improvement[first, second] = statistics.probability_of_improvement(
-                strata[first], strata[second]
-            )
-            improvement[second, first] = Estimate(1 - value, 1 - high, 1 - low)
-        return Pool(
-            kind,
-            agents,
-            tasks,
-            aggregates={
-                name: {agent: bootstrap(statistic, strata[agent]) for agent in agents}
-                for name, statistic in statistics.AGGREGATES.items()
-            },
-            curves={agent: self._aggregate_curve(agent, tasks) for agent in agents},
-            profiles={
-                agent: (thresholds, statistics.performance_profile(strata[agent], thresholds)) for agent in agents
-            },
-            improvement=improvement,
-            differences={
-                agent: dict(
-                    zip(tasks, map(statistics.difference_interval, strata[agent], strata[self.baseline]), strict=True)
-                )
-                for agent in agents
-                if agent != self.baseline
-            },
-        )
-
-    def _aggregate_curve(self, agent: str, tasks: list[str]) -> Line:
-        """By the share of training, since tasks can have different budgets. Nothing is extrapolated."""
-        shares = {
-            task: [
-                (np.array([*run.scores]) / max(run.scores), [*run.scores.values()])
-                for run in self.summaries[agent, task].runs
-            ]
-            for task in tasks
-        }
-        measured = [share for runs in shares.values() for share, _ in runs]
-        n_points = min(max(map(len, measured)), _MAX_AGGREGATE_POINTS)
-        grid = np.linspace(1, max(share[0] for share in measured), n_points)[::-1]
-        strata = [
-            self.scales[task](np.array([np.interp(grid, *run) for run in runs]).T) for task, runs in shares.items()
-        ]
-        # Point by point, or many tasks would be resampled in thousands of tiny batches.
-        points = [
-            bootstrap(statistics.interquartile_mean, [task[point] for task in strata]) for point in range(n_points)
-        ]
-        return grid, Estimate(*np.array(points).T)
 
     def caveats(self) -> list[str]:
         notes = []
@@ -239,17 +213,12 @@ class Analysis:
                 "Left out of the aggregates, since an agent has no finished run there or all scores are the same: "
                 f"{_some(left_out)}."
             )
-        by_task = {task: self._runs_on(task) for task in self.tasks}
-        if unequal := [task for task, runs in by_task.items() if len({max(run.scores) for run in runs}) > 1]:
+        if unequal := [task for task in self.tasks if len({max(run.scores) for run in self._runs_on(task)}) > 1]:
             notes.append(f"The final scores were taken after different numbers of steps on {_some(unequal)}.")
-        if unlike := [task for task, runs in by_task.items() if any(r.conditions != runs[0].conditions for r in runs)]:
-            notes.append(f"The agents differ in environment arguments, wrappers or evaluation on {_some(unlike)}.")
-        unlike_settings = {name for each in self.differences for name in each.values}
-        if unlike_settings := {name for name in unlike_settings if not any(map(name.startswith, self.swept))}:
-            notes.append(
-                f"The agents differ in {_some(sorted(unlike_settings, key=_foremost))}. "
-                "The values are listed under Settings."
-            )
+        unlike = sorted({name for each in self.differences for name in each.values})
+        unlike.sort(key=lambda name: not name.startswith(_WEIGHTY))
+        if unlike := [name for name in unlike if not name.startswith(tuple(self.swept))]:
+            notes.append(f"The agents differ in {_some(unlike)}. The values are listed under Settings.")
         if mixed := [name for name, versions in self.versions().items() if len(versions) > 1]:
             notes.append(f"The runs used different versions of {_some(mixed)}.")
         return notes
@@ -261,21 +230,10 @@ class Analysis:
                 found[name].add(version)
         return {name: sorted(versions) for name, versions in found.items()}
 
-    def protocols(self) -> dict[str, list[str]]:
-        """Each way in which a final score was taken, and the agents that it applies to."""
-        agents: dict[str, dict[str, None]] = defaultdict(dict)
-        for summary in self.summaries.values():
-            agents[summary.runs[0].protocol][summary.runs[0].agent] = None
-        return {protocol: list(names) for protocol, names in agents.items()}
-
 
 def _share_seeds(runs: list[Result]) -> bool:
     seeds = sorted(int(run.seed) for run in runs if run.seed.isdigit())
     return any(second - first < runs[0].n_shared_seeds for first, second in itertools.pairwise(seeds))
-
-
-def _foremost(setting: str) -> tuple[int, str]:
-    return (*_WEIGHTY, setting).index(setting), setting
 
 
 def _some(names: list[str], limit: int = 8) -> str:

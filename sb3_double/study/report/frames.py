@@ -19,7 +19,8 @@ _OWN_COLUMNS = (
 
 def naming_columns(run: Result, swept: list[str]) -> Row:
     """The names as in the study file, and each swept setting. A run outside its sweep has the value it ran with."""
-    row = {"agent": run.agent_entry, "task": run.task_entry} | ({"variant": label(run.swept)} if swept else {})
+    row: Row = {"agent": run.agent_entry, "task": run.task_entry}
+    row |= {"variant": label(run.swept)} if swept else {}
     for name in swept:
         value = comparable(run.swept[name] if name in run.swept else run.in_effect.get(name))
         is_plain = isinstance(value, int | float | None)
@@ -56,7 +57,7 @@ def curve_table(analysis: Analysis) -> pd.DataFrame:
 def as_csv(table: pd.DataFrame) -> bytes:
     """No text is read as a formula."""
 
-    def guarded(value: Any) -> Any:
+    def guarded(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
     table = table.apply(lambda column: column if column.dtype.kind in "biuf" else column.map(guarded))

@@ -11,7 +11,6 @@ import matplotlib
 import pandas as pd
 
 from sb3_double.saving.atomic import replacing
-from sb3_double.study.errors import StudyError
 from sb3_double.study.plan.runs import read_json, write_json
 from sb3_double.study.report import tables
 from sb3_double.study.report.analysis import MAX_PAIRED, analyse
@@ -22,6 +21,7 @@ from sb3_double.study.report.scales import HUMAN
 from sb3_double.study.report.selection import Choices
 from sb3_double.study.report.statistics import N_RESAMPLES
 from sb3_double.study.report.sweeps import best_settings
+from sb3_double.validation import InputError
 
 _DPI = 150
 _LISTING = ".written.json"
@@ -45,7 +45,7 @@ def write_report(folders: list[Path], out: Path, choices: Choices) -> Path:
         "table.tex": tables.scores_as_latex(analysis),
     }
     if best:
-        files["best.tex"] = tables.best_as_latex(analysis, best)
+        files["best.tex"] = tables.best_as_latex(best)
     painter, caveats = Painter(analysis), analysis.caveats()
     with matplotlib.rc_context(STYLE):
         pooled = [(pool, _rendered(painter.pooled(pool), files)) for pool in analysis.pools]
@@ -96,7 +96,7 @@ def _write(out: Path, files: dict[str, bytes]) -> None:
     earlier = read_json(out / _LISTING) if (out / _LISTING).exists() else []
     for name in files:
         if name not in earlier and (out / name).exists():
-            raise StudyError(f"{out / name} exists, and is no part of an earlier report. Use another --out.")
+            raise InputError(f"{out / name} exists, and is no part of an earlier report. Use another --out.")
     for path in out.glob("figures/*"):
         if (name := path.relative_to(out).as_posix()) in earlier and name not in files:
             path.unlink()

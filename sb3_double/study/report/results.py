@@ -13,14 +13,13 @@ import yaml
 
 from sb3_double.overestimation.callback import FILE_NAME as OVERESTIMATION_FILE
 from sb3_double.presets import AGENTS
-from sb3_double.study.errors import StudyError, one_line
 from sb3_double.study.plan.folder import MANIFEST, read_cells
 from sb3_double.study.plan.runs import RECORD, Run
 from sb3_double.study.plan.values import suffixes
 from sb3_double.study.report.differences import in_effect
 from sb3_double.study.report.variants import name_variants
+from sb3_double.validation import InputError, one_line
 
-_TASK_SETTINGS = ("env_kwargs", "env_wrapper", "vec_env_wrapper")
 _ZOO_CHOICES = ("conf_file", "n_timesteps", "env_kwargs", "eval_env_kwargs")
 
 SCORE, BIAS, SECONDS = "score", "overestimation", "seconds"
@@ -39,7 +38,6 @@ class Result:
     :param settings: equal for runs that may be pooled
     :param choices: what the user asked for, which tells the same variant of an agent on another task
     :param n_shared_seeds: how many environments were seeded by counting up from the run's seed
-    :param conditions: should be equal for the agents that are compared on a task
     """
 
     agent: str
@@ -60,7 +58,6 @@ class Result:
     choices: dict[str, Any] = field(default_factory=dict)
     has_new_defaults: bool = False
     n_shared_seeds: int = 1
-    conditions: dict[str, Any] = field(default_factory=dict)
     protocol: str = ""
     versions: list[dict[str, str]] = field(default_factory=list)
 
@@ -90,14 +87,14 @@ def read_results(folders: list[Path]) -> list[Result]:
     results = []
     for folder in folders:
         if not folder.is_dir():
-            raise StudyError(f"{folder} is not a folder.")
+            raise InputError(f"{folder} is not a folder.")
         studies = sorted(path.parent for path in folder.rglob(MANIFEST))
         found = [_from_study(run, root) for root in studies for cell in read_cells(root) for run in cell.runs(root)]
         # By length first, so that run 10 comes after run 9.
         logs = sorted(folder.rglob("args.yml"), key=lambda path: (len(str(path)), path))
         found += [_from_zoo(path) for path in logs if not (path.parents[1] / RECORD).exists()]
         if not found:
-            raise StudyError(f"{folder} holds neither a study nor RL Zoo runs.")
+            raise InputError(f"{folder} holds neither a study nor RL Zoo runs.")
         results += found
     name_variants(results)
     _mark_repeats(results)
@@ -115,7 +112,7 @@ def _from_study(run: Run, root: Path) -> Result:
     _note_edition(result, cell.algo, cell.edition, cell.settings)
     try:
         record = run.read()
-    except StudyError as error:
+    except InputError as error:
         result.remark = str(error)
         return result
     result.state, result.timesteps, result.seconds = record.state, record.timesteps, record.seconds
@@ -132,7 +129,6 @@ def _from_study(run: Run, root: Path) -> Result:
                 result.curves.setdefault(name, {})[point["timesteps"]] = value
     result.flags = {item["timesteps"]: item["flags"] for item in record.evaluations if "flags" in item}
     result.in_effect = in_effect(cell.algo, record.arguments, cell.settings, {"evaluation": cell.evaluation})
-    result.conditions = {name: cell.settings.get(name) for name in _TASK_SETTINGS} | {"evaluation": cell.evaluation}
     if record.state == "finished":
         last = record.evaluations[-1]
         acting = "by its policy, with no ε" if last["epsilon"] is None else f"at ε = {last['epsilon']:g}"
@@ -162,7 +158,6 @@ def _from_zoo(args_file: Path) -> Result:
         _note_edition(result, args["algo"], int(args.get("edition", 1)), config)
         result.in_effect = in_effect(args["algo"], _mapping(args.get("arguments")), config, {"n_timesteps": budget})
         budget = int(args.get("total_timesteps", budget))
-        result.conditions = {name: config.get(name) for name in _TASK_SETTINGS}
         if (folder / "evaluations.npz").exists():
             with np.load(folder / "evaluations.npz") as saved:
                 steps = saved["timesteps"].tolist()
@@ -189,7 +184,7 @@ def _from_zoo(args_file: Path) -> Result:
     return result
 
 
-def _mapping(value: Any) -> dict[str, Any]:
+def _mapping(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sb3_double.study.errors import StudyError, require_known
 from sb3_double.study.report.results import SCORE, Result
+from sb3_double.validation import InputError, require_known
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def selected(results: list[Result], choices: Choices) -> list[Result]:
     tasks = _ranks("task", choices.tasks, {run.task: run.task_entry for run in results})
     results = [run for run in results if run.agent in agents and run.task in tasks]
     if not results:
-        raise StudyError("None of these agents has a run on these tasks.")
+        raise InputError("None of these agents has a run on these tasks.")
     if choices.agents or choices.tasks:
         results.sort(key=lambda run: (tasks[run.task], agents[run.agent]))
     return results if choices.metric == SCORE else _measured_by(choices.metric, results)

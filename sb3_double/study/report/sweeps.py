@@ -10,6 +10,7 @@ from sb3_double.study.plan.values import changes_the_task, label, shown, suffixe
 from sb3_double.study.report.analysis import Analysis
 from sb3_double.study.report.results import Result
 from sb3_double.study.report.statistics import Estimate, bootstrap, mean, mean_interval
+from sb3_double.validation import to_number
 
 MAX_LINES = 8
 
@@ -18,11 +19,12 @@ BySeed = dict[str, float]
 
 class Sensitivity(NamedTuple):
     """
+    :param values: of the setting, with numbers in rising order
     :param lines: by task, agent and shown value of the setting, the final score of each seed
     :param levels: by task and agent, the final scores of the agents without a sweep
     """
 
-    values: list[Any]
+    values: list[str]
     lines: dict[str, dict[str, dict[str, np.ndarray]]]
     levels: dict[str, dict[str, np.ndarray]]
     is_averaged: bool
@@ -46,13 +48,20 @@ def sensitivity(analysis: Analysis, setting: str) -> Sensitivity:
         # Every value is averaged over the same combinations of the other settings.
         common = sorted(set.intersection(*map(set, grid.values())))
         points = {value: _seed_means([row[name] for name in common]) for value, row in grid.items() if common}
-        lines[task][agent] = {value: scores for value, scores in points.items() if len(scores)}
+        if points := {value: scores for value, scores in points.items() if len(scores)}:
+            lines[task][agent] = points
     levels: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     for (agent, task), summary in analysis.summaries.items():
         if all(map(changes_the_task, summary.runs[0].swept)):
             levels[task][agent] = summary.scores
-    values = {shown(run.swept[setting]): run.swept[setting] for run in swept}
-    return Sensitivity(list(values.values()), lines, levels, is_averaged and any(others(run)[0] for run in swept))
+    values = sorted(dict.fromkeys(shown(run.swept[setting]) for run in swept), key=_size)
+    return Sensitivity(values, lines, levels, is_averaged and any(others(run)[0] for run in swept))
+
+
+def _size(value: str) -> float:
+    """What is no number comes first, and keeps its order."""
+    number = to_number(value.removeprefix("lin_"))
+    return number if isinstance(number, float) else -np.inf
 
 
 def _seed_means(variants: list[BySeed]) -> np.ndarray:

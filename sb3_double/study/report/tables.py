@@ -1,10 +1,13 @@
 """The report's tables of estimates, in which a name is never read as a command."""
 
+import itertools
 import math
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
 from sb3_double.study.plan.values import changes_the_task, shown
@@ -30,7 +33,7 @@ def with_interval(estimate: Estimate, decimals: int | None = None) -> str:
     return f"{value} (too few seeds)" if math.isnan(estimate.low) else f"{value} [{low}, {high}]"
 
 
-def summary_rows(analysis: Analysis, best: list[Best] | None = None) -> Iterator[Row]:
+def summary_rows(analysis: Analysis, best: Sequence[Best] = ()) -> Iterator[Row]:
     """One estimate to a row."""
     examples = {(run.agent, run.task): run for run in analysis.results}
 
@@ -61,7 +64,7 @@ def summary_rows(analysis: Analysis, best: list[Best] | None = None) -> Iterator
         for (agent, other), estimate in pool.improvement.items():
             yield row(agent, f"all {pool.kind}", "probability of improvement", estimate, pool.tasks, other)
     pools = {f"all {pool.kind}": pool.tasks for pool in analysis.pools}
-    for each in best or ():
+    for each in best:
         tasks = pools.get(each.task, [each.task])
         counts = dict.fromkeys(("finished", "runs"), len(each.scored_on) * len(tasks))
         yield row(each.variant, each.task, "best setting, on held-out seeds", each.estimate, tasks) | counts
@@ -95,61 +98,33 @@ def settings_table(differences: Differences) -> Table:
     return upright("Setting", agents, [[name, *row.values()] for name, row in differences.values.items()])
 
 
-def _setting_columns(analysis: Analysis, agents: list[str]) -> Table:
-    """Each agent's entry and swept values. In columns of their own, they take less room than in its name."""
-    runs = {run.agent: run for run in analysis.results}
-    names = [name for name in analysis.swept if not changes_the_task(name)]
-    short = [name.rpartition(".")[2] for name in names]
-    rows = [
-        [run.agent_entry, *(shown(run.swept[name]) if name in run.swept else "" for name in names)]
-        for run in map(runs.__getitem__, agents)
-    ]
-    return [["Agent", *(short if len(set(short)) == len(short) else names)], *rows]
-
-
-def best_as_latex(analysis: Analysis, best: list[Best]) -> bytes:
-    header, *settings = _setting_columns(analysis, [each.variant for each in best])
-    rows = [[each.task, *row, with_interval(each.estimate)] for each, row in zip(best, settings, strict=True)]
+def best_as_latex(best: list[Best]) -> bytes:
+    rows = [[each.task, each.agent, each.setting, with_interval(each.estimate)] for each in best]
     comment = "Each agent's best setting on the first half of the seeds, and its mean on the others (95% interval)."
-    return as_latex([["Task", *header, "Held-out score"], *rows], comment, n_names=1 + len(header))
+    return as_latex([["Task", "Agent", "Best setting", "Held-out score"], *rows], comment, n_names=3)
 
 
 def scores_as_latex(analysis: Analysis) -> bytes:
-    def aggregates(wanted: dict[str, str]) -> Table:
-        return [
-            [f"{title}, {pool.kind}", *(with_interval(row[a], 2) if a in row else "" for a in analysis.agents)]
-            for pool in analysis.pools
-            for title, row in ((title, pool.aggregates[name]) for name, title in wanted.items())
-        ]
-
+    # Many agents turn the table on its side, where only one aggregate has room.
+    is_upright = len(analysis.agents) <= max(_MAX_COLUMNS, len(analysis.tasks))
+    titles = {name: name for name in AGGREGATES} if is_upright else {"Interquartile mean": "IQM"}
     rows = per_task(analysis, "mean")
+    for pool, (name, title) in itertools.product(analysis.pools, titles.items()):
+        cells = {agent: with_interval(estimate, 2) for agent, estimate in pool.aggregates[name].items()}
+        rows.append([f"{title}, {pool.kind}", *(cells.get(agent, "") for agent in analysis.agents)])
     comment = f"Mean final {shown(analysis.metric)} with its 95% t interval; aggregates with 95% bootstrap intervals."
-    is_swept = len(analysis.variants) < len(analysis.agents)
-    if len(analysis.agents) <= max(len(rows), 0 if is_swept else _MAX_COLUMNS):
-        table = [["Task", *analysis.agents], *rows, *aggregates({name: name for name in AGGREGATES})]
-        return as_latex(table, comment, rule_after=len(rows))
-    names = _setting_columns(analysis, analysis.agents)
-    numbers = zip(*rows, *aggregates({"Interquartile mean": "IQM"} if len(rows) > 1 else {}), strict=True)
-    return as_latex([[*left, *right] for left, right in zip(names, numbers, strict=True)], comment, len(names[0]))
+    return as_latex(upright("Task", analysis.agents, rows), comment)
 
 
-def as_latex(table: Sequence[Sequence[str]], comment: str, n_names: int = 1, rule_after: int = 0) -> bytes:
+def as_latex(table: Table, comment: str, n_names: int = 1) -> bytes:
     """:param n_names: how many columns hold names. The others hold numbers."""
 
-    def line(cells: Sequence[str]) -> str:
+    def escaped(text: str) -> str:
+        text = re.sub(r"(?<![^ \[])-(?=\d)", "\N{MINUS SIGN}", text)
         # The braces keep a leading [ or * from being read as an option of the \\ before it.
-        texts = (unicode_to_latex(cell, unknown_char_policy="keep", unknown_char_warning=False) for cell in cells)
-        return " & ".join(f"{{{text}}}" for text in texts) + r" \\"
+        return f"{{{unicode_to_latex(text, unknown_char_policy='keep', unknown_char_warning=False)}}}"
 
-    header, *rows = table
-    body = [line([*row[:n_names], *(cell.replace("-", "\N{MINUS SIGN}") for cell in row[n_names:])]) for row in rows]
-    if 0 < rule_after < len(body):
-        body.insert(rule_after, r"\midrule")
-    lines = [
-        f"% {comment}",
-        r"% Needs \usepackage{booktabs} and \usepackage[T1]{fontenc}.",
-        rf"\begin{{tabular}}{{{'l' * n_names}{'r' * (len(header) - n_names)}}}",
-        *(r"\toprule", line(header), r"\midrule", *body, r"\bottomrule"),
-        r"\end{tabular}",
-    ]
-    return "".join(f"{text}\n" for text in lines).encode()
+    header, *rows = (list(map(escaped, row)) for row in table)
+    alignments = "l" * n_names + "r" * (len(header) - n_names)
+    tabular = pd.DataFrame(rows, columns=header).to_latex(index=False, column_format=alignments)
+    return f"% {comment}\n% Needs \\usepackage{{booktabs}} and \\usepackage[T1]{{fontenc}}.\n{tabular}".encode()

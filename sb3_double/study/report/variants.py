@@ -3,12 +3,15 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sb3_double.study.plan.values import comparable
 
+if TYPE_CHECKING:
+    from sb3_double.study.report.results import Result
 
-def name_variants(results: list[Any]) -> None:
+
+def name_variants(results: list["Result"]) -> None:
     readable = [result for result in results if result.settings is not None]
     for runs in _grouped(readable, lambda run: run.agent):
         if not all(run.has_new_defaults for run in runs):
@@ -18,7 +21,7 @@ def name_variants(results: list[Any]) -> None:
         _number_variants(runs)
 
 
-def _number_variants(runs: list[Any]) -> None:
+def _number_variants(runs: list["Result"]) -> None:
     """Settings differ by task even within a variant, so variants are matched by what the user chose."""
     pools = _grouped(runs, lambda run: [run.task, run.settings])
     # Several commands can lead to the same settings. The shortest speaks for them.
@@ -26,7 +29,7 @@ def _number_variants(runs: list[Any]) -> None:
     tasks = _grouped(speakers, lambda run: run.task)
     varied = sorted({name for task in tasks for name in _differing([run.choices for run in task])})
 
-    def chosen(run: Any) -> list[Any]:
+    def chosen(run: "Result") -> list[Any]:
         return [run.choices.get(name) for name in varied]
 
     same_command = {
@@ -49,12 +52,12 @@ def _differing(mappings: list[dict[str, Any]]) -> set[str]:
     return {name for name in names if len({_text(each.get(name, "unset")) for each in mappings}) > 1}
 
 
-def _grouped(runs: Iterable[Any], key: Callable[[Any], Any]) -> list[list[Any]]:
+def _grouped(runs: Iterable["Result"], key: Callable[["Result"], object]) -> list[list["Result"]]:
     groups = defaultdict(list)
     for run in runs:
         groups[_text(key(run))].append(run)
     return list(groups.values())
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return json.dumps(comparable(value), sort_keys=True)

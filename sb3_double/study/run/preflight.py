@@ -8,20 +8,21 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import psutil
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.options import NAMES
 from sb3_double.playing import Masked
 from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.foreign import reserved_bytes
-from sb3_double.study.errors import StudyError, one_line, require_known
 from sb3_double.study.plan.runs import Cell, Run
 from sb3_double.study.run.builder import RunBuilder
 from sb3_double.study.run.evaluation import Scorekeeper
+from sb3_double.validation import InputError, one_line, require_known
 from sb3_double.zoo.agents import is_ours, own_keywords, parent_name
 
 _ZOO_KEYS = (
@@ -62,7 +63,7 @@ def _blaming(cell: Cell) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise StudyError(f"{cell.agent} on {cell.task}: {one_line(error)}") from error
+        raise InputError(f"{cell.agent} on {cell.task}: {one_line(error)}") from error
 
 
 def _build(cell: Cell) -> int:
@@ -72,7 +73,7 @@ def _build(cell: Cell) -> int:
         # SB3 reserves the whole buffer at once, which the machine that only submits jobs may not be able to.
         size = cell.settings.get("buffer_size", parameter.default)
         if type(size) is not int or size < 1:
-            raise StudyError(f"buffer_size must be a whole number from 1 up, not {size!r}.")
+            raise InputError(f"buffer_size must be a whole number from 1 up, not {size!r}.")
         scale, cell = size / _SMALL_BUFFER, replace(cell, settings=cell.settings | {"buffer_size": _SMALL_BUFFER})
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         # After an error a log would stay open, and Windows cannot remove its folder then.
@@ -81,14 +82,14 @@ def _build(cell: Cell) -> int:
         assert model.env is not None
         with contextlib.closing(model.env):
             builder.create_evaluation_envs(1, lambda env: Scorekeeper(env, 1)).close()
-            return round(scale * _buffer_bytes(model))
+            return round(scale * _buffer_bytes(model, model.env))
 
 
-def _buffer_bytes(model: Any) -> int:
+def _buffer_bytes(model: BaseAlgorithm, env: VecEnv) -> int:
     buffer = getattr(model, "replay_buffer", None) or getattr(model, "rollout_buffer", None)
     if not isinstance(buffer, TimelineReplayBuffer):
         return reserved_bytes(buffer) if buffer else 0
-    player = Masked(model, model.env) if model.action_masking else model
-    before = model.env.reset()
-    after = model.env.step(player.predict(before, deterministic=True)[0])[0]
+    player = Masked(model, env) if getattr(model, "action_masking", False) else model
+    before = env.reset()
+    after = env.step(player.predict(before, deterministic=True)[0])[0]  # type: ignore[arg-type]
     return buffer.bytes_when_full(before, after)

@@ -12,19 +12,21 @@ from typing import Any
 import numpy as np
 import torch as th
 from filelock import FileLock
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import KVWriter, Logger, make_output_format
 from stable_baselines3.common.utils import set_random_seed
 
+from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.saving.atomic import replacing
-from sb3_double.study.errors import one_line
 from sb3_double.study.plan.imports import Imports
 from sb3_double.study.plan.runs import CHECKPOINT, LOG, Record, Run
 from sb3_double.study.run.builder import RunBuilder
 from sb3_double.study.run.evaluation import evaluate
 from sb3_double.study.run.preflight import setting_names
 from sb3_double.study.run.training_log import TrainingLog
+from sb3_double.validation import one_line
 from sb3_double.zoo.agents import is_ours
 
 _MAX_STEPS_BETWEEN_CHECKPOINTS = 1_000_000
@@ -89,10 +91,11 @@ class Training:
             _keep_episode_logs(checkpoint)
         builder = RunBuilder(run, self.machine.device, imports.packages, imports.folders)
         set_random_seed(run.seed)
-        model: Any = builder.build_model()
+        model = builder.build_model()
+        assert model.env is not None
         training_log = TrainingLog()
         with contextlib.closing(model.env), contextlib.closing(self._logger(training_log, is_resumed)) as logger:
-            if is_resumed:
+            if is_resumed and isinstance(model, ComposedDQN):
                 model = type(model).load_checkpoint(checkpoint, model.env, self.machine.device, trusted=True)
                 record.resumed_at.append(model.num_timesteps)
             else:
@@ -191,7 +194,7 @@ def _keep_episode_logs(checkpoint: Path) -> None:
                 file.writelines(lines[:2] + kept)
 
 
-def _arguments(model: Any, algo: str) -> dict[str, Any]:
+def _arguments(model: BaseAlgorithm, algo: str) -> dict[str, Any]:
     """The agent's arguments with their defaults filled in, which the Zoo's `config.yml` leaves out."""
     names = sorted(setting_names(algo) & vars(model).keys() - {"policy"})
     return json.loads(json.dumps({name: getattr(model, name) for name in names}, default=repr, skipkeys=True))

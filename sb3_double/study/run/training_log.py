@@ -32,7 +32,7 @@ class TrainingLog(KVWriter):
         pass
 
 
-def as_number(value: Any) -> float | bool | None:
+def as_number(value: object) -> float | bool | None:
     """None for anything but one finite number or a flag."""
     if isinstance(value, np.generic | np.ndarray | th.Tensor) and math.prod(value.shape) == 1:
         value = value.item()

@@ -15,7 +15,6 @@ from optuna.trial import TrialState
 from optuna.visualization.matplotlib import plot_optimization_history, plot_param_importances
 
 from sb3_double.saving.atomic import replacing
-from sb3_double.study.errors import StudyError, one_line
 from sb3_double.study.launch.comparison import run_study
 from sb3_double.study.launch.launcher import Launcher
 from sb3_double.study.plan.folder import FORMAT, cells_to_run, changes_since, claimed, differences, read_numbered
@@ -27,6 +26,7 @@ from sb3_double.study.run.preflight import check_cells, setting_names
 from sb3_double.study.run.training import Machine
 from sb3_double.study.tune.space import SearchSpace, scratch_trial
 from sb3_double.study.tune.trials import ENDED, STUDY_NAME, Searching, open_storage
+from sb3_double.validation import InputError, one_line
 
 # Far from the seeds that a study counts up from 0, so that no reported run was tuned on.
 _FIRST_SEARCH_SEED, _FIRST_CONFIRMATION_SEED = 1_000_000, 2_000_000
@@ -56,7 +56,7 @@ def tune(search: Search, root: Path, launcher: Launcher) -> bool:
             storage=open_storage(root), study_name=STUDY_NAME, direction="maximize", load_if_exists=True
         )
         if is_earlier and (ended := len(study.get_trials(states=ENDED))) < search.n_trials:
-            raise StudyError(
+            raise InputError(
                 f"An earlier release began the search in {root}, so new trials would not compare with its {ended}. "
                 f"Use another --out{f', or confirm the best of them with --trials {ended}' if ended else ''}."
             )
@@ -101,7 +101,7 @@ def _prepare(search: Search) -> tuple[Plan, SearchSpace, int]:
         try:
             cell = extreme.cell(scratch_trial())
         except (KeyError, TypeError, ValueError) as error:
-            raise StudyError(f"The search space refuses --set or --search: {one_line(error)}") from error
+            raise InputError(f"The search space refuses --set or --search: {one_line(error)}") from error
         needs += check_cells([replace(cell, agent=cell.algo)]).values()
     return plan, space, max(needs)
 
@@ -116,12 +116,12 @@ def _require_same_search(root: Path, space: SearchSpace) -> bool:
     options = {"--seeds": len(base.seeds), "--set": space.fixed, "--search": space.ranges}
     if not path.exists():
         if any(not entry.name.startswith(".") for entry in root.iterdir()):
-            raise StudyError(f"{root} is not empty, and holds no search. Use another --out.")
+            raise InputError(f"{root} is not empty, and holds no search. Use another --out.")
         write_json(path, {"format": FORMAT, "search": base.identity | options})
     stored = read_numbered(path)["search"]
     is_earlier, stored_options = stored.get("edition", 1) < base.edition, {name: stored.pop(name) for name in options}
     if changed := changes_since(stored, base, is_earlier) or differences(stored_options, options):
-        raise StudyError(f"{root} holds a search with other settings ({changed}). Use another --out.")
+        raise InputError(f"{root} holds a search with other settings ({changed}). Use another --out.")
     return is_earlier
 
 
@@ -141,7 +141,7 @@ def _confirm(search: Search, plan: Plan, study: optuna.Study, root: Path, launch
         for name, settings in candidates.items()
     ]
     if len({cell.edition for cell in cells_to_run(folder, cells)}) > 1:
-        raise StudyError(f"New runs would not compare with those of an earlier release in {folder}. Move it away.")
+        raise InputError(f"New runs would not compare with those of an earlier release in {folder}. Move it away.")
     print(f"Confirming {', '.join(candidates)} on {len(seeds)} fresh seeds")
     is_whole = run_study(replace(plan, cells=cells), folder, launcher)
 

@@ -8,9 +8,9 @@ import optuna
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 
 from sb3_double.options import is_real_option
-from sb3_double.study.errors import StudyError, require_known
 from sb3_double.study.plan.runs import Cell
 from sb3_double.study.run.preflight import setting_names
+from sb3_double.validation import InputError, require_known
 from sb3_double.zoo.agents import own_keywords, own_preset
 from sb3_double.zoo.blocks import overridden
 from sb3_double.zoo.yaml_input import parse_yaml
@@ -28,7 +28,7 @@ def read_range(name: str, text: str) -> dict[str, Any]:
         low, high = ends
         if {type(low), type(high)} <= {int, float} and low < high:
             return {"low": low, "high": high}
-    raise StudyError(f"--search {name} needs LOW..HIGH, with LOW below HIGH, or [A, B, C], not {text!r}.")
+    raise InputError(f"--search {name} needs LOW..HIGH, with LOW below HIGH, or [A, B, C], not {text!r}.")
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,9 @@ class SearchSpace:
                 "parameter", name.partition(".")[0], {*asked.params, LR_SCHEDULE, *setting_names(self.base.algo)}
             )
         for name in self.fixed.keys() & self.ranges.keys():
-            raise StudyError(f"{name} is given to both --set and --search.")
+            raise InputError(f"{name} is given to both --set and --search.")
         for name in self.ranges.keys() & {"n_timesteps"}:
-            raise StudyError(f"{name} cannot be searched: trials compare only at equal steps.")
+            raise InputError(f"{name} cannot be searched: trials compare only at equal steps.")
 
     def cell(self, trial: optuna.Trial) -> Cell:
         given = self.fixed.keys() | self.ranges.keys()
@@ -93,11 +93,11 @@ class _Asking:
         self._trial, self._fixed, self._ranges = trial, fixed, ranges
         self.params: dict[str, Any] = {}
 
-    def __getattr__(self, method: str) -> Any:
+    def __getattr__(self, method: str) -> object:
         if not method.startswith("suggest_"):
             return getattr(self._trial, method)
 
-        def suggest(name: str, *args: Any, **kwargs: Any) -> Any:
+        def suggest(name: str, *args: Any, **kwargs: Any) -> object:
             if name in self._fixed or name in self._ranges:
                 self.params[name] = self.given(name, is_real=method == "suggest_float")
             else:
@@ -106,7 +106,7 @@ class _Asking:
 
         return suggest
 
-    def given(self, name: str, is_real: bool = False) -> Any:
+    def given(self, name: str, is_real: bool = False) -> object:
         if name in self._fixed:
             return self._fixed[name]
         if choices := self._ranges[name].get("choices"):
@@ -120,7 +120,7 @@ class _Asking:
         return suggest(name, low, high, log=low > 0 and high >= _LOG_SCALE_RATIO * low)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """The stock samplers put torch's classes into `policy_kwargs`, which YAML can hold only as the Zoo's code."""
     if not (isinstance(value, dict) and any(isinstance(item, type) for item in value.values())):
         return value

@@ -14,16 +14,16 @@ from filelock import BaseFileLock, FileLock, Timeout
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from sb3_double.study.errors import one_line
-from sb3_double.study.plan.runs import Record
 from sb3_double.study.run.training import Machine, Training
 from sb3_double.study.tune.space import SearchSpace
+from sb3_double.validation import one_line
 
 STORAGE = "optuna.log"
 STUDY_NAME = "tune"
 ENDED = TrialState.COMPLETE, TrialState.PRUNED
 _TRIALS_BEFORE_PRUNING = 5
 _MAX_FAILURES = 3
+_QUICK_EVALUATION = {"points": 5, "final_episodes": 10, "overestimation": False}
 
 
 def open_storage(root: Path) -> JournalStorage:
@@ -128,12 +128,13 @@ class Searching:
         try:
             cell = self.space.cell(trial)
             trial.set_user_attr("settings", cell.settings)
-            scores: list[float] = []
+            scores: list[np.floating] = []
             for run in replace(cell, evaluation=cell.evaluation | _QUICK_EVALUATION).runs(folder):
                 if scores and trial.should_prune():
                     raise optuna.TrialPruned
                 Training(run, self.machine)()
-                scores.append(_late_score(run.read()))
+                # Two evaluations tell a steady agent from one that happens to end well.
+                scores.append(np.mean([np.mean(item["scores"]) for item in run.read().evaluations[-2:]]))
                 trial.report(float(np.mean(scores)), len(scores))
             trial.study.tell(trial, float(np.mean(scores)))
         except (optuna.TrialPruned, FloatingPointError) as reason:
@@ -149,11 +150,3 @@ class Searching:
             return False
         shutil.rmtree(folder / self.space.base.folder.partition("/")[0], ignore_errors=True)
         return True
-
-
-_QUICK_EVALUATION = {"points": 5, "final_episodes": 10, "overestimation": False}
-
-
-def _late_score(record: Record) -> float:
-    """Two evaluations tell a steady agent from one that happens to end well."""
-    return float(np.mean([np.mean(item["scores"]) for item in record.evaluations[-2:]]))
