@@ -104,7 +104,7 @@ def test_the_files_show_what_differs_and_values_stay_text(tmp_path, capsys):
     assert (settings["n_steps", "dqn"], settings["n_steps", "dn_ddql"]) == ("1", "5")
     assert "gamma" not in settings
     assert "<script" not in (out / "index.html").read_text("utf-8")
-    assert r"{c51} & {loss==1+1, v\_min=-1}" in (out / "best.tex").read_text("utf-8")
+    assert r"{Task} & {Agent} & {loss} & {v\_min} & {Held-out score}" in (out / "best.tex").read_text("utf-8")
     for name, table in zip(("runs", "curves"), read_tables(tmp_path), strict=True):
         stored = pd.read_csv(out / f"{name}.csv")
         assert (stored["loss"][0], table["loss"][0], stored["v_min"][0]) == ("'=1+1", "=1+1", -1)

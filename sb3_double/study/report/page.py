@@ -45,7 +45,7 @@ def write_report(folders: list[Path], out: Path, choices: Choices) -> Path:
         "table.tex": tables.scores_as_latex(analysis),
     }
     if best:
-        files["best.tex"] = tables.best_as_latex(best)
+        files["best.tex"] = tables.best_as_latex(analysis, best)
     painter, caveats = Painter(analysis), analysis.caveats()
     with matplotlib.rc_context(STYLE):
         pooled = [(pool, _rendered(painter.pooled(pool), files)) for pool in analysis.pools]

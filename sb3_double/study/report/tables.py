@@ -1,6 +1,5 @@
 """The report's tables of estimates, in which a name is never read as a command."""
 
-import itertools
 import math
 import re
 from collections.abc import Iterator, Sequence
@@ -98,22 +97,42 @@ def settings_table(differences: Differences) -> Table:
     return upright("Setting", agents, [[name, *row.values()] for name, row in differences.values.items()])
 
 
-def best_as_latex(best: list[Best]) -> bytes:
-    rows = [[each.task, each.agent, each.setting, with_interval(each.estimate)] for each in best]
+def _setting_columns(analysis: Analysis, agents: list[str]) -> Table:
+    """Each agent's entry and swept values. In columns of their own, they take less room than in its name."""
+    runs = {run.agent: run for run in analysis.results}
+    names = [name for name in analysis.swept if not changes_the_task(name)]
+    short = [name.rpartition(".")[2] for name in names]
+    rows = [
+        [run.agent_entry, *(shown(run.swept[name]) if name in run.swept else "" for name in names)]
+        for run in map(runs.__getitem__, agents)
+    ]
+    return [["Agent", *(short if len(set(short)) == len(short) else names)], *rows]
+
+
+def best_as_latex(analysis: Analysis, best: list[Best]) -> bytes:
+    header, *settings = _setting_columns(analysis, [each.variant for each in best])
+    rows = [[each.task, *row, with_interval(each.estimate)] for each, row in zip(best, settings, strict=True)]
     comment = "Each agent's best setting on the first half of the seeds, and its mean on the others (95% interval)."
-    return as_latex([["Task", "Agent", "Best setting", "Held-out score"], *rows], comment, n_names=3)
+    return as_latex([["Task", *header, "Held-out score"], *rows], comment, n_names=1 + len(header))
 
 
 def scores_as_latex(analysis: Analysis) -> bytes:
-    # Many agents turn the table on its side, where only one aggregate has room.
-    is_upright = len(analysis.agents) <= max(_MAX_COLUMNS, len(analysis.tasks))
-    titles = {name: name for name in AGGREGATES} if is_upright else {"Interquartile mean": "IQM"}
+    def aggregates(wanted: dict[str, str]) -> Table:
+        return [
+            [f"{title}, {pool.kind}", *(with_interval(row[a], 2) if a in row else "" for a in analysis.agents)]
+            for pool in analysis.pools
+            for title, row in ((title, pool.aggregates[name]) for name, title in wanted.items())
+        ]
+
     rows = per_task(analysis, "mean")
-    for pool, (name, title) in itertools.product(analysis.pools, titles.items()):
-        cells = {agent: with_interval(estimate, 2) for agent, estimate in pool.aggregates[name].items()}
-        rows.append([f"{title}, {pool.kind}", *(cells.get(agent, "") for agent in analysis.agents)])
     comment = f"Mean final {shown(analysis.metric)} with its 95% t interval; aggregates with 95% bootstrap intervals."
-    return as_latex(upright("Task", analysis.agents, rows), comment)
+    is_swept = len(analysis.variants) < len(analysis.agents)
+    if len(analysis.agents) <= max(len(rows), 0 if is_swept else _MAX_COLUMNS):
+        table = [["Task", *analysis.agents], *rows, *aggregates({name: name for name in AGGREGATES})]
+        return as_latex(table, comment)
+    names = _setting_columns(analysis, analysis.agents)
+    numbers = zip(*rows, *aggregates({"Interquartile mean": "IQM"} if len(rows) > 1 else {}), strict=True)
+    return as_latex([[*left, *right] for left, right in zip(names, numbers, strict=True)], comment, len(names[0]))
 
 
 def as_latex(table: Table, comment: str, n_names: int = 1) -> bytes:
