@@ -17,6 +17,7 @@ from timing import interleaved, seconds, spread, use_one_core
 
 from sb3_double import TimelineReplayBuffer
 from sb3_double.replay import buffer_file
+from sb3_double.replay.buffer import Terms
 
 ACTIONS, BATCH_SIZE, CAPACITY = spaces.Discrete(4), 128, 200_000
 
@@ -92,7 +93,7 @@ def row(space: spaces.Space, n_envs: int, n_steps: int, folder: Path) -> list[st
 
     adding = speedup(adder(ours), adder(stock), CAPACITY // n_envs // 9 + 1)
     tasks = [
-        (lambda: next(ours.batches(1, BATCH_SIZE, rng, 1, None)), lambda: stock.sample(BATCH_SIZE), 200),
+        (lambda: next(ours.batches(1, BATCH_SIZE, rng, Terms())), lambda: stock.sample(BATCH_SIZE), 200),
         (lambda: buffer_file.save(ours, own_file), lambda: save_to_pkl(stock_file, stock), 1),
         (load, lambda: load_from_pkl(stock_file), 1),
     ]

@@ -23,18 +23,20 @@ OPTIMIZERS = {
 @dataclass(frozen=True, eq=False)
 class Option:
     """
-    :param default: unless a preset or `settings.defaults` has another
+    :param default: unless a preset or a rule in `settings/defaults.py` has another
     :param change: `"live"` if the agent reads it at each use, `"on load"` if the agent is built from it, and
         `"never"` if the weights depend on it
     :param needs: the option without which this one means nothing
-    :param formerly: its value in files from before it existed, where that is not the default
+    :param suits: the options that its value was meant for. It does not outlast a change of one of them.
+    :param restarts: the ramps of the run that start again when it is given anew
     """
 
     default: Any
     description: str = ""
     change: Literal["live", "on load", "never"] = "live"
     needs: str | None = None
-    formerly: Any = ...
+    suits: tuple[str, ...] = ()
+    restarts: tuple[Literal["exploration", "rate"], ...] = ()
 
 
 def _true_means(kind: str) -> BeforeValidator:
@@ -79,6 +81,8 @@ Finite = Annotated[Real, Field(allow_inf_nan=False)]
 Network = Literal["online", "target"]
 Keywords = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else _own_containers(value))]
 
+_OF_EPSILON = "exploration_initial_eps", "exploration_final_eps", "exploration_fraction", "exploration_steps"
+
 
 class _StockArguments(TypedDict):
     """The arguments of SB3's `DQN`, which SB3 describes."""
@@ -96,8 +100,8 @@ class _StockArguments(TypedDict):
     optimize_memory_usage: Annotated[Flag, Option(False, change="on load")]
     n_steps: Annotated[Count, Option(1)]
     target_update_interval: Annotated[Count, Option(250)]
-    exploration_fraction: Annotated[Fraction, Option(0.2)]
-    exploration_initial_eps: Annotated[Fraction, Option(1.0)]
+    exploration_fraction: Annotated[Fraction, Option(0.2, restarts=("exploration",))]
+    exploration_initial_eps: Annotated[Fraction, Option(1.0, restarts=("exploration",))]
     exploration_final_eps: Annotated[Fraction, Option(0.05)]
     max_grad_norm: Annotated[Real, Field(gt=0), Option(10.0)]
     stats_window_size: Annotated[Count, Option(100, change="on load")]
@@ -110,9 +114,7 @@ class _StockArguments(TypedDict):
 class Options(TypedDict, total=False):
     """The keyword options that every agent takes beside the arguments of SB3's `DQN`."""
 
-    standardize: Annotated[
-        Flag, Option(True, "Learns alike in any units of observations and rewards.", "never", formerly=False)
-    ]
+    standardize: Annotated[Flag, Option(True, "Learns alike in any units of observations and rewards.", "never")]
     layer_norm: Annotated[
         Flag | Literal["inner"],
         Option(
@@ -120,7 +122,6 @@ class Options(TypedDict, total=False):
             "Normalises the hidden dense layers. `'inner'` spares the last of several, and is the default for a `Box` "
             "vector without atoms.",
             "never",
-            formerly=False,
         ),
     ]
     width: Annotated[
@@ -172,7 +173,7 @@ class Options(TypedDict, total=False):
     ]
     optimizer_kwargs: Annotated[
         dict[str, Annotated[Any, BeforeValidator(to_number)]] | None,
-        Option(None, "The optimizer's arguments, without the learning rate.", "on load"),
+        Option(None, "The optimizer's arguments, without the learning rate.", "on load", suits=("optimizer",)),
     ]
     weight_decay: Annotated[
         Annotated[Finite, Field(ge=0)],
@@ -193,6 +194,7 @@ class Options(TypedDict, total=False):
         Option(
             None,
             "The steps over which the rate falls to a fortieth. If `learning_rate` is unset too, it is the budget.",
+            restarts=("rate",),
         ),
     ]
     buffer_fraction: Annotated[
@@ -200,10 +202,20 @@ class Options(TypedDict, total=False):
         Option(1.0, "The share of the run that the buffer holds, if `buffer_size` is unset.", "on load"),
     ]
     exploration_steps: Annotated[
-        Count | None, Option(None, "The steps over which ε falls, in place of `exploration_fraction`.")
+        Count | None,
+        Option(
+            None, "The steps over which ε falls, in place of `exploration_fraction`.", restarts=("exploration", "rate")
+        ),
     ]
     exploration_max_steps: Annotated[
-        Count | None, Option(None, "Limits the steps that `exploration_fraction` stands for, in a long run.")
+        Count | None,
+        Option(
+            None, "Limits the steps that `exploration_fraction` stands for, in a long run.", restarts=("exploration",)
+        ),
+    ]
+    exploration_schedule: Annotated[
+        Callable[[float], float] | None,
+        Option(None, "Your own ε, as a function of the progress that remains.", suits=_OF_EPSILON),
     ]
     longest_hold: Annotated[
         Annotated[Count, Field(le=100_000)],
@@ -220,10 +232,16 @@ class Options(TypedDict, total=False):
         Option(False, "Draws transitions more often if their errors are large.", "on load"),
     ]
     priority_alpha: Annotated[
-        Fraction | None, Option(None, "How strongly priorities count: 0.6, or 0.7 for ranks.", needs="prioritized")
+        Fraction | None,
+        Option(
+            None, "How strongly priorities count: 0.6, or 0.7 for ranks.", needs="prioritized", suits=("prioritized",)
+        ),
     ]
     priority_beta: Annotated[
-        Fraction | None, Option(None, "The importance weights' first β: 0.4, or 0.5 for ranks.", needs="prioritized")
+        Fraction | None,
+        Option(
+            None, "The importance weights' first β: 0.4, or 0.5 for ranks.", needs="prioritized", suits=("prioritized",)
+        ),
     ]
     priority_beta_steps: Annotated[
         Count | None,
@@ -257,12 +275,11 @@ _OFF: dict[str, Any] = {name: None if option.default is None else False for name
 _OFF |= {"branching": False, "conservative": 0.0}  # here None means a choice of ours
 
 
-def read_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Each argument as its declared type. False switches off what None does."""
-    for name in arguments:
-        if name not in OPTIONS:
-            raise TypeError(f"Unknown argument {name!r}.{nearest_hint(name, NAMES)}")
-    return {name: read(name, _OFF[name] if value is False else value, TYPES[name]) for name, value in arguments.items()}
+def read_option(name: str, value: object) -> Any:  # each option has its own type
+    """The value as its declared type. False switches off what None does."""
+    if name not in OPTIONS:
+        raise TypeError(f"Unknown argument {name!r}.{nearest_hint(name, NAMES)}")
+    return read(name, _OFF[name] if value is False else value, TYPES[name])
 
 
 def is_real_option(name: str) -> bool:

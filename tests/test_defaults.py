@@ -25,7 +25,7 @@ def test_a_short_run_trains_and_says_what_it_chose(capsys):
     model = DoubleDQN("MlpPolicy", Noise(), verbose=1)
     seen = rates(model, 600, log_interval=None)
     assert model._n_updates > 130
-    assert seen[-1] < 0.05 * model.learning_rate < seen[300]
+    assert seen[-1] < 0.05 * model.settings.learning_rate < seen[300]
     printed = capsys.readouterr().out
     assert all(f"{name}={getattr(model, name):,}" in printed for name in FOLLOWING)
 
@@ -55,13 +55,13 @@ def test_a_resumed_run_keeps_its_plan(tmp_path):
 def test_a_run_in_many_pieces_keeps_a_useful_rate_and_all_its_data():
     model = DoubleDQN("MlpPolicy", Counter(), train_freq=200, gradient_steps=1)
     last = [rates(model, 1_000, reset_num_timesteps=False) for _ in range(12)][-1]
-    assert last.mean() > 0.25 * model.learning_rate
+    assert last.mean() > 0.25 * model.settings.learning_rate
     assert stored(model).observations.flatten().tolist() == list(range(12_000))
 
 
 def test_short_runs_after_a_long_history_still_train():
     model = DoubleDQN("MlpPolicy", Noise())
-    model.clock.steps_of_all_runs = 10**6
+    model.parts.run.steps_of_all_runs = 10**6
     assert model.learn(100)._n_updates > 20
     assert model.learn(10**6, StopAt(200), reset_num_timesteps=False)._n_updates > 45
 
@@ -139,7 +139,7 @@ def test_two_heads_on_a_grid_share_only_the_convolution(policy, space, shared):
 
 def test_auto_dqn_follows_the_observations_and_never_forgets_a_log():
     def planned(model):
-        return model.learn(90_000, StopAt(1)).buffer_size, model.q_net.head.output.n_in, model.learning_rate
+        return model.learn(90_000, StopAt(1)).buffer_size, model.q_net.head.output.n_in, model.settings.learning_rate
 
     assert planned(AutoDQN("MlpPolicy", Noise())) == (29_700, 128, 1e-3)
     assert planned(AutoDQN("MlpPolicy", Noise(), width=32, buffer_fraction=0.5)) == (45_000, 32, 2e-3)
@@ -175,4 +175,25 @@ def test_auto_dqn_explores_a_grid_for_half_of_a_short_run_and_no_longer_in_a_lon
 @pytest.mark.parametrize(("budget", "rate"), [(30_000, 1e-3), (160_000, 1e-3), (1_000_000, 4e-4)])
 def test_long_runs_on_grids_get_a_lower_rate(budget, rate):
     model = DoubleDQN("CnnPolicy", Noise(GRID)).learn(budget, StopAt(1))
-    assert model.learning_rate == pytest.approx(rate)
+    assert model.settings.learning_rate == pytest.approx(rate)
+
+
+def test_the_largest_default_buffer_for_pictures_is_a_whole_number_of_steps(monkeypatch):
+    monkeypatch.setattr("sb3_double.replay.memory.available_memory", lambda: 1e11)
+    model = DoubleDQN("CnnPolicy", Noise(spaces.Box(0, 255, (84, 84, 4), np.uint8))).learn(10**6, StopAt(4))
+    assert model.replay_buffer.buffer_size == 8 * 10**9 // (84 * 84 * 4)
+
+
+def test_a_horizon_for_epsilon_leaves_a_long_run_its_buffer_and_its_rate():
+    plain, steps = (
+        DoubleDQN("MlpPolicy", Noise(), **given).learn(800_000, StopAt(4))
+        for given in ({}, {"exploration_steps": 10_000})
+    )
+    assert chosen(steps)[1:] == chosen(plain)[1:]
+
+
+def test_an_unset_interval_holds_between_the_updates_after_a_long_episode(monkeypatch):
+    model, seen = DoubleDQN("MlpPolicy", Counter(200), train_freq=(1, "episode"), gradient_steps=-1), []
+    monkeypatch.setattr(model.learner, "copy_target", lambda: seen.append(model._n_updates))
+    model.learn(400)
+    assert sorted(set(seen) - {0, 200}) == [start + n for start in (0, 200) for n in range(16, 200, 16)]

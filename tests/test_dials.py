@@ -45,7 +45,7 @@ def masked_model(agent, **options):
 )
 def test_the_update_is_that_of_q_learning_over_all_joint_actions(agent, options, branching):
     model = masked_model(agent, branching=branching, conservative=0.3, n_steps=2, max_grad_norm=1e9, **options)
-    batch, _ = next(model.batch_source.batches(1, 12))
+    batch, _ = next(model.parts.replay.batches(1, 12))
     networks, unit, loss = {"online": model.q_net, "target": model.q_net_target}, model.q_net.returns.unit_size, 0
     n_rewards = 10 if model.layer_norm == "inner" else 3
     for k, b in itertools.product(range(model.n_estimators), range(12)):
@@ -69,7 +69,7 @@ def test_the_update_is_that_of_q_learning_over_all_joint_actions(agent, options,
 @pytest.mark.parametrize("returns", [{}, {"n_quantiles": 3}, {"n_atoms": 7}])
 def test_predict_takes_the_best_legal_action_and_values_are_those_of_actions(returns, branching):
     model = masked_model(DNDDQL, branching=branching, **returns)
-    batch, _ = next(model.batch_source.batches(1, 10))
+    batch, _ = next(model.parts.replay.batches(1, 10))
     actions = model.predict(
         batch.observations.cpu().numpy(), deterministic=True, action_masks=batch.masks.cpu().numpy()
     )[0]

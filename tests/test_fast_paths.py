@@ -421,7 +421,7 @@ def test_one_transfer_keeps_every_tensor():
 def test_the_update_reads_no_value_on_the_host(agent, options):
     """Tensors on the meta device have no values, so a read, which would stall a GPU, is an error."""
     model = agent("MlpPolicy", Noise(), **QUICK, **options).learn(20)
-    batch, _ = next(model.batch_source.batches(1, 8))
+    batch, _ = next(model.parts.replay.batches(1, 8))
     model.policy.to("meta")
     model.policy.optimizer = th.optim.SGD(model.q_net.parameters())
     batch = type(batch)(*(None if field is None else field.to("meta") for field in batch))
@@ -436,7 +436,7 @@ def test_bfloat16_is_close_and_keeps_float32_where_it_counts(agent, space, optio
     """Untrained categorical values are nearly tied, so with a bootstrap any rounding would change its action."""
     model, error = gradient_errors(agent, space, {"precision": "bfloat16"}, **options)
     assert 1e-5 < error < 0.1
-    assert model.learner.update(next(model.batch_source.batches(1, 8))[0]).dtype == th.float32
+    assert model.learner.update(next(model.parts.replay.batches(1, 8))[0]).dtype == th.float32
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def contents(model):
         ],
         "progress": [model.num_timesteps, model.remaining_timesteps, model.exploration_rate, model.current_beta],
         "rate": model.lr_schedule(0.3),
-        "next_draw": model._generators["replay"].random(),
+        "next_draw": model.parts.generators.replay.random(),
         "normalization": normalizer.obs_rms.var if normalizer else 0,
     }
     if not isinstance(buffer, TimelineReplayBuffer):

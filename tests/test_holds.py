@@ -56,7 +56,7 @@ def test_holds_are_resumed_in_the_middle_of_an_episode(tmp_path):
         return DoubleDQN("MlpPolicy", make_vec_env(Counter, 8), **settings).learn(160)
 
     whole, stopped = start(), start()
-    assert stopped.holds.steps_left.any()
+    assert stopped.parts.actor.holds.steps_left.any()
     stopped.save(tmp_path / "model")
     loaded = DoubleDQN.load(tmp_path / "model", stopped.env, force_reset=False)
     loaded.replay_buffer = stopped.replay_buffer

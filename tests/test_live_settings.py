@@ -26,6 +26,7 @@ LIVE = {
     "exploration_final_eps": 0.9,
     "exploration_steps": 10**4,
     "exploration_max_steps": 10,
+    "exploration_schedule": ConstantSchedule(0.9),
     "max_grad_norm": 1e-3,
     "seed": 5,
     "selector": "online",

@@ -1,10 +1,11 @@
-"""The examples, and the Python in the README and the docs, run as written but for their number of steps."""
+"""The examples, and the Python in the README and the docs, run as written, and are stopped early."""
 
 import re
 import runpy
 from pathlib import Path
 
 import pytest
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 ROOT = Path(__file__).parents[1]
@@ -18,9 +19,14 @@ PAGES = [
 ]
 
 
+class StopSoon(BaseCallback):
+    def _on_step(self):
+        return self.n_calls * self.model.n_envs <= 64 or self.n_calls < 3
+
+
 @pytest.fixture(autouse=True)
 def trained(monkeypatch, tmp_path):
-    """Cuts every run to a few updates, and lists the models."""
+    """Plans every run with its real budget, stops it after a few updates, and lists the models."""
     learn, models = OffPolicyAlgorithm.learn, []
 
     def learn_briefly(model, total_timesteps, callback=None, *args, **kwargs):
@@ -28,7 +34,8 @@ def trained(monkeypatch, tmp_path):
         if hasattr(callback, "eval_freq"):
             callback.eval_freq = 30
         models.append(model)
-        return learn(model, min(total_timesteps, 64), callback, *args, **kwargs)
+        callbacks = callback if isinstance(callback, list) else [callback] if callback else []
+        return learn(model, total_timesteps, [*callbacks, StopSoon()], *args, **kwargs)
 
     monkeypatch.setattr(OffPolicyAlgorithm, "learn", learn_briefly)
     monkeypatch.setattr("sb3_double.replay.memory.available_memory", lambda: 1e11)

@@ -31,7 +31,7 @@ def test_exploration_is_uniform_over_the_legal_actions():
 
 
 def assert_masks_are_of_the_true_next_state(model):
-    batch, _ = next(model.batch_source.batches(1, 500))
+    batch, _ = next(model.parts.replay.batches(1, 500))
     bootstraps = batch.discounts.flatten() > 0
     before, after = (obs["state"] if isinstance(obs, dict) else obs for obs in batch[:2])
     np.testing.assert_array_equal(batch.masks, Chain(masked=True).legal[before])

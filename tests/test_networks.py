@@ -52,7 +52,7 @@ def test_own_weights_learn_from_the_own_minibatch_alone(monkeypatch, agent, spac
     scramble(model)
     model.q_net.set_training_mode(False)
     first, second = touched_by_each_estimator(model, some_observations(model))
-    one, other = (batch for batch, _ in model.batch_source.batches(2, 8))
+    one, other = (batch for batch, _ in model.parts.replay.batches(2, 8))
     assert not th.equal(*one.rewards)
     mixed = type(one)(*(th.cat([a.chunk(2)[0], b.chunk(2)[1]]) for a, b in zip(one[:5], other[:5], strict=True)))
 

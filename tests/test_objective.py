@@ -55,7 +55,7 @@ def rows_of(model, batch):
 
 def assert_gradient(model, row_loss):
     scramble(model)
-    batch, _ = next(model.batch_source.batches(1, 16))
+    batch, _ = next(model.parts.replay.batches(1, 16))
     loss = sum(row["weight"] * row_loss(row) for row in rows_of(model, batch))
     weights = [*model.q_net.parameters(), *model.objective.parameters()]
     expected = th.autograd.grad(loss, weights)
@@ -99,7 +99,7 @@ def test_munchausen(agent, options, eager):
 @pytest.mark.parametrize("returns", [{"n_quantiles": 5}, {"n_atoms": 41, "v_min": -40, "v_max": 40}])
 def test_a_distribution_moves_to_the_objectives_target(returns):
     model = trained(DNDDQL, Munchausen, steps=200, learning_rate=0.05, **SOFT | MIX | returns)
-    batch, _ = next(model.batch_source.batches(1, 16))
+    batch, _ = next(model.parts.replay.batches(1, 16))
     step = model.learner.step_for(batch)
     means = step.returns.target_mean(model.objective(step)[2]) / step.unit
     expected = [munchausen_target(model, row) for row in rows_of(model, batch)]
@@ -111,7 +111,7 @@ def test_a_penalty_on_q_follows_its_schedule_and_its_weight(agent, options):
     model = trained(agent, QPenalty, steps=0, **options)
     model.learn(200, lambda local, _: local["self"].num_timesteps <= 60)
     model.objective.weight = 2.0
-    assert_gradient(model, lambda row: double_error(model, row) + 2 * 0.7 * row["q"][row["action"]] ** 2)
+    assert_gradient(model, lambda row: double_error(model, row) + 2 * (1 - 61 / 200) * row["q"][row["action"]] ** 2)
 
 
 @pytest.mark.parametrize(("agent", "options"), AGENTS[:2])
@@ -300,3 +300,28 @@ def test_train_from_the_public_parts_is_the_agents_own():
                 set_priorities(errors.detach().abs())
 
     assert_same_weights(*(trained(agent, None, conservative=0.5, **MIX) for agent in (Mine, DNDDQL)), atol=1e-4)
+
+
+class Distilling(Objective):
+    def __init__(self, weight=1.0):
+        super().__init__()
+        self.weight, self.distance = weight, th.nn.functional.mse_loss
+
+    def build(self, sizes):
+        self.sizes, self.offset = sizes, np.random.default_rng().normal()
+        self.register_buffer("projection", th.tensor(np.random.default_rng().normal(size=(3, 2))).float())
+        self.head = th.nn.Linear(sizes.n_features, 2)
+
+    def extra_loss(self, step):
+        return self.weight * self.distance(self.head(step.features), step.observations @ self.projection + self.offset)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_file_holds_what_an_objective_never_changed(tmp_path, monkeypatch):
+    model = trained(DoubleDQN, Distilling)
+    model.save_checkpoint(tmp_path / "run")
+    monkeypatch.setattr(Distilling.__init__, "__defaults__", (5.0,))
+    loaded = DoubleDQN.load_checkpoint(tmp_path / "run", Noise(), objective=Distilling)
+    for each in (model, loaded):
+        each.train(5, 8)
+    assert_same_weights(model, loaded)

@@ -56,7 +56,7 @@ def test_windows_are_the_episodes_own(n_envs, options):
     model = DNDDQL("MlpPolicy", make_vec_env(Counter, n_envs), n_steps=3, gamma=0.5, seed=0, **options)
     model.add_episodes(numbered(lengths))
     model.add_episodes([{name: np.array(x) for name, x in next(numbered(lengths)).items()}])
-    batch, _ = next(model.batch_source.batches(1, 2_000))
+    batch, _ = next(model.parts.replay.batches(1, 2_000))
     rows = zip(*(field.flatten().tolist() for field in batch[:5]), strict=True)
     seen, n_short = set(), 0
     for obs, next_obs, action, reward, discount in set(rows):
@@ -216,7 +216,7 @@ def test_callbacks_checkpoints_and_schedules(tmp_path):
     np.testing.assert_allclose(betas, np.linspace(0.406, 1, 100))
     assert (np.flatnonzero(np.diff(targets)) + 2).tolist() == [30, 60, 90]
     assert evaluation.evaluations_timesteps == [50, 100] and (tmp_path / "rl_model_100_steps.zip").exists()
-    assert whole.policy.optimizer.param_groups[0]["lr"] < 0.9 * whole.learning_rate
+    assert whole.policy.optimizer.param_groups[0]["lr"] < 0.9 * whole.settings.learning_rate
 
     build().learn_offline(100, [ResumeCallback(tmp_path / "run"), StopAt(40)])
     resumed = DNDDQL.load_checkpoint(tmp_path / "run", make_vec_env(Noise, 3))
@@ -237,25 +237,26 @@ def test_learn_does_not_take_an_interrupted_offline_run_for_its_own():
     model.add_episodes(numbered([30]))
     model.learn_offline(200, StopAt(10))
     model.learn(model.remaining_timesteps, watch := Watch(lambda m: m.exploration_rate), reset_num_timesteps=False)
-    assert set(watch.seen) == {0.05} and model.learning_rate == 1e-4
+    assert set(watch.seen) == {0.05} and model.settings.learning_rate == 1e-4
 
 
 def test_a_stock_buffer_has_room_beside_the_log():
     model = DoubleDQN("MlpPolicy", Counter(), replay_buffer_class=NStepReplayBuffer, learning_starts=10**6)
-    model.replay_buffer = model._make_replay_buffer(50)
+    model.replay_buffer = model.parts.replay.make_buffer(50)
     model.add_episodes(numbered([60]))
     assert model.learn(40).replay_buffer.size() == 100
 
 
-def test_pictures_keep_their_axes_and_their_normalisation_is_not_kept_falsely(tmp_path):
-    env = VecNormalize(VecTransposeImage(make_vec_env(lambda: Noise(PICTURE))))
-    model = DoubleDQN("CnnPolicy", env, **QUICK)
-    model.add_episodes(episodes := list(logged(Noise(PICTURE), 2)))
-    model.save(tmp_path / "model")
-    loaded = DoubleDQN.load(tmp_path / "model", env)
-    loaded.add_episodes(episodes)
-    loaded.env = loaded._vec_normalize_env = None
-    with pytest.warns(UserWarning, match="now learns from raw observations"):
-        loaded.learn_offline(1, CheckpointCallback(1, tmp_path))
-    inputs = DoubleDQN.load(tmp_path / "rl_model_1_steps")._stored_inputs
-    assert inputs == {"space": PICTURE, "transposed": [""], "normalization": None}
+def test_without_its_environment_a_model_still_learns_from_normalised_pictures(tmp_path):
+    def make_env():
+        return VecNormalize(VecTransposeImage(make_vec_env(lambda: Noise(PICTURE))))
+
+    DoubleDQN("CnnPolicy", make_env(), **QUICK).learn(8).save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="expects observations from VecNormalize"):
+        alone = DoubleDQN.load(tmp_path / "model")
+    wrapped, episodes = DoubleDQN.load(tmp_path / "model", make_env()), list(logged(Noise(PICTURE), 2))
+    for model in (alone, wrapped):
+        model.add_episodes(episodes)
+        model.learn_offline(2, CheckpointCallback(2, tmp_path))
+        assert DoubleDQN.load(tmp_path / "rl_model_2_steps", None).parts.collector.inputs["space"] == PICTURE
+    assert_same_weights(alone, wrapped)

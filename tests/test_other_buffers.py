@@ -25,14 +25,14 @@ def test_a_users_sample_is_called_once_per_estimator(base):
 
     model = DNDDQL("MlpPolicy", Counter(), replay_buffer_class=Doubling, **QUICK).learn(40)
     assert model.replay_buffer.calls == 2 * model._n_updates > 0
-    assert (next(model.batch_source.batches(1, 8))[0].rewards == 2).all()
+    assert (next(model.parts.replay.batches(1, 8))[0].rewards == 2).all()
 
 
 def test_terminations_and_the_action_offset_come_through():
     model = DoubleDQN("MlpPolicy", Noise(first_action=-1), replay_buffer_class=ReplayBuffer, gamma=0.5, **QUICK).learn(
         100
     )
-    batch, buffer = next(model.batch_source.batches(1, 500))[0], model.replay_buffer
+    batch, buffer = next(model.parts.replay.batches(1, 500))[0], model.replay_buffer
     rows = [np.flatnonzero(buffer.rewards[:, 0] == reward)[0] for reward in batch.rewards[0].numpy()]
     np.testing.assert_array_equal(batch.actions[0], buffer.actions[rows, 0, 0] + 1)
     np.testing.assert_array_equal(batch.discounts[0], 0.5 * (1 - (buffer.dones - buffer.timeouts)[rows, 0]))
@@ -42,7 +42,7 @@ def test_sb3s_n_step_buffer_gets_the_models_horizon_and_its_cuts():
     model = (
         DoubleDQN("MlpPolicy", Counter(), replay_buffer_class=NStepReplayBuffer, n_steps=3, gamma=0.5).learn(4).learn(4)
     )
-    batch, _ = next(model.batch_source.batches(1, 200))
+    batch, _ = next(model.parts.replay.batches(1, 200))
     seen = zip(
         batch.observations.flatten().tolist(), batch.rewards[0].tolist(), batch.discounts[0].tolist(), strict=True
     )

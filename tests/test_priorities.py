@@ -9,6 +9,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from tasks import QUICK, Counter, Noise, Watch
 
 from sb3_double import DHDDQL, DNDDQL, ClippedDoubleDQN, DoubleDQN, PrioritizedReplayBuffer, TimelineReplayBuffer
+from sb3_double.replay.buffer import Terms
 from sb3_double.replay.samplers import Proportional, Rank
 from sb3_double.replay.tree import SumTree
 
@@ -59,7 +60,7 @@ def test_full_correction_gives_the_uniform_gradient(kind):
         value, _ = loss(batch, model.learner.draw_noise())
         return th.cat([part.flatten() for part in th.autograd.grad(value, list(model.q_net.parameters()))])
 
-    batch, slots = next(buffer.batches(1, 100_000, np.random.default_rng(0), 1.0, None))
+    batch, slots = next(buffer.batches(1, 100_000, np.random.default_rng(0), Terms()))
     masses = buffer.samplers[0].masses(np.arange(40))
     largest_weight = masses.sum() / (40 * masses.min())
     every_slot_once = np.unique(slots, return_index=True)[1]

@@ -137,7 +137,7 @@ def test_equals_a_naive_buffer_and_survives_saving(layout, script, n_envs, n_row
 
 def test_batches_hold_what_transitions_do():
     model = DoubleDQN("MlpPolicy", Noise(first_action=-1), n_steps=3, gamma=0.5, **QUICK).learn(300)
-    for batch, slots in model.batch_source.batches(3, 50):
+    for batch, slots in model.parts.replay.batches(3, 50):
         expected = model.replay_buffer.transitions(slots[0])
         assert expected.dones.any()
         np.testing.assert_array_equal(batch.observations, expected.observations)

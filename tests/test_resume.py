@@ -168,9 +168,10 @@ def test_a_checkpoint_needs_the_same_normalisation(tmp_path):
         DoubleDQN.load_checkpoint(tmp_path / "run", VecNormalize(make_vec_env(Noise), norm_reward=False))
 
 
-def test_a_plain_load_never_drops_the_stored_normalisation(tmp_path):
+@pytest.mark.parametrize("save", [DoubleDQN.save, DoubleDQN.save_checkpoint])
+def test_a_plain_load_never_drops_the_stored_normalisation(save, tmp_path):
     trained = VecNormalize(make_vec_env(Noise))
-    DoubleDQN("MlpPolicy", trained, **QUICK).learn(40).save_checkpoint(tmp_path / "run")
+    save(DoubleDQN("MlpPolicy", trained, **QUICK).learn(40), tmp_path / "run")
     given, set_later = (VecNormalize(make_vec_env(Noise), training=False, norm_reward=False) for _ in range(2))
     DoubleDQN.load(tmp_path / "run", given)
     with pytest.raises(ValueError, match="with VecNormalize"):
@@ -180,6 +181,17 @@ def test_a_plain_load_never_drops_the_stored_normalisation(tmp_path):
         DoubleDQN.load(tmp_path / "again").set_env(set_later)
     for env in (given, set_later):
         np.testing.assert_array_equal(env.obs_rms.var, trained.obs_rms.var)
+
+
+def test_a_new_environment_gets_the_statistics_unless_it_has_seen_more():
+    model = DoubleDQN("MlpPolicy", trained := VecNormalize(make_vec_env(Noise)), **QUICK).learn(40)
+    model.set_env(fresh := VecNormalize(make_vec_env(Noise)))
+    np.testing.assert_array_equal(fresh.obs_rms.var, trained.obs_rms.var)
+    (seasoned := VecNormalize(make_vec_env(Noise))).obs_rms.update(np.full((1_000, 3), 7.0))
+    model.set_env(seasoned)
+    np.testing.assert_allclose(seasoned.obs_rms.mean, 7, rtol=1e-5)
+    with pytest.raises(ValueError, match="trained with VecNormalize"):
+        model.set_env(Noise())
 
 
 def test_an_unwritable_checkpoint_fails_before_the_first_step(tmp_path):

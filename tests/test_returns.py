@@ -9,7 +9,7 @@ from tasks import Counter, Noise, TwoArms
 
 from sb3_double import C51, ComposedDQN, StepSchedule
 from sb3_double.learning.returns import Categorical, Quantile
-from sb3_double.training.return_range import move_atoms
+from sb3_double.parts.return_range import move_atoms
 
 on_and_between_atoms = st.one_of(st.integers(-12, 12).map(float), st.floats(-12, 12, width=32))
 

@@ -258,8 +258,8 @@ def test_wrong_files_are_refused(model, path):
         DoubleDQN.load_checkpoint(path, Noise())
     with pytest.raises(ValueError, match="holds a model, not a replay buffer"):
         model.load_replay_buffer(path)
-    rewrite(path, "sb3_double.json", lambda header: header.update(format=3))
-    with pytest.raises(ValueError, match="newer format 3"):
+    rewrite(path, "sb3_double.json", lambda header: header.update(format=4))
+    with pytest.raises(ValueError, match="newer format 4"):
         DoubleDQN.load(path)
     DQN("MlpPolicy", Noise()).save(path)
     with pytest.raises(ValueError, match="from_dqn"):

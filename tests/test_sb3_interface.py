@@ -121,7 +121,7 @@ def test_callbacks_progress_bar_and_tensorboard(tmp_path):
 
 def test_the_logged_figures():
     model = DNDDQL("MlpPolicy", Noise(), gamma=0, learning_rate=0, identical_init=False, **QUICK).learn(40)
-    batch, _ = next(model.batch_source.batches(1, 8))
+    batch, _ = next(model.parts.replay.batches(1, 8))
     for _ in range(2):
         model.learner.update(batch)
     model.learner.log.record(model.logger)
@@ -188,7 +188,7 @@ def test_vec_normalize_stores_raw_values_and_samples_normalised_ones(space):
     for ours, expected in zip(stored(normalised), stored(plain), strict=True):
         th.testing.assert_close(ours, expected, check_dtype=False, atol=1e-2, rtol=0)
 
-    batch, slots = next(normalised.batch_source.batches(1, 16))
+    batch, slots = next(normalised.parts.replay.batches(1, 16))
     raw = plain.replay_buffer.transitions(slots[0])
     np.testing.assert_allclose(batch.rewards.T, env.normalize_reward(raw.rewards.numpy()))
     obs, raw_obs = (batch.observations["a"], raw.observations["a"]) if keys else (batch.observations, raw.observations)
@@ -231,8 +231,8 @@ def test_importing_the_package_is_light():
     ("kind", "hooks"),
     {
         ComposedDQN: "_setup_model _wrap_env _setup_learn _sample_action _store_transition _on_step "
-        "_update_current_progress_remaining _update_learning_rate collect_rollouts train "
-        "_setup_lr_schedule dump_logs set_random_seed set_parameters",
+        "_update_learning_rate collect_rollouts train "
+        "dump_logs set_random_seed set_parameters",
         MlpPolicy: "_build _get_constructor_parameters make_q_net obs_to_tensor",
         QNetwork: "_predict _get_constructor_parameters make_features_extractor set_training_mode",
         ResumeCallback: "_init_callback _on_training_start _on_rollout_start _on_step",

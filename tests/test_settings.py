@@ -45,7 +45,7 @@ def test_a_bad_value_is_refused_by_name(name, value):
 @pytest.mark.parametrize(
     ("agent", "options", "reason"),
     [
-        (DNDDQL, {"shared_batch": True}, "stay equal for ever"),
+        (DNDDQL, {"shared_batch": True, "identical_init": True}, "stay equal for ever"),
         (DNDDQL, {"shared_batch": True, "identical_init": False, "partition": "episode"}, "shared_batch=False"),
         (DNDDQL, {"n_estimators": 3}, "maxmin"),
         (DoubleDQN, {"target_rule": "td3"}, "n_estimators"),

@@ -112,7 +112,7 @@ def test_the_unit_waits_for_a_reward_and_then_follows_the_rewards():
 @pytest.mark.parametrize("options", [{}, {"dueling": "max", "noisy": True, "n_quantiles": 3}])
 def test_a_new_unit_keeps_the_learned_values(options):
     model, obs = DNDDQL("MlpPolicy", Noise(), **QUICK, **options).learn(20), np.ones(3)
-    batch, _ = next(model.batch_source.batches(1, 8))
+    batch, _ = next(model.parts.replay.batches(1, 8))
     batch = batch._replace(next_observations=batch.observations)
     model.learner.observe(batch)
     before, size = model.q_values(obs), model.q_net.returns.unit.size.item()

@@ -13,6 +13,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 
 from sb3_double import TimelineReplayBuffer
 from sb3_double.replay import buffer_file, transfer
+from sb3_double.replay.buffer import Terms
 
 ACTIONS = spaces.Discrete(3)
 VECTOR, PICTURE = spaces.Box(-1, 1, (4,)), spaces.Box(0, 255, (16, 16, 2), np.uint8)
@@ -161,20 +162,20 @@ def test_the_buffer_shares_no_memory_with_what_it_takes_or_gives(space):
     for step in steps(space, 2, 9):
         ours.add(*step)
         overwrite(step)
-        overwrite([ours.sample(8), *ours.batches(2, 8, np.random.default_rng(0), 1, None)])
+        overwrite([ours.sample(8), *ours.batches(2, 8, np.random.default_rng(0), Terms())])
     assert_alike(ours, stock)
 
-    handed_out = [ours.sample(8), next(ours.batches(1, 8, np.random.default_rng(0), 1, None))[0]]
+    handed_out = [ours.sample(8), next(ours.batches(1, 8, np.random.default_rng(0), Terms()))[0]]
     kept = copy.deepcopy(handed_out)
     ours.extend(*zip(*steps(space, 2, 7), strict=True))
-    ours.sample(8), next(ours.batches(1, 8, np.random.default_rng(1), 1, None))
+    ours.sample(8), next(ours.batches(1, 8, np.random.default_rng(1), Terms()))
     th.testing.assert_close(handed_out, kept, rtol=0, atol=0)
 
 
 def test_samples_follow_the_device_and_only_the_cpu_gets_float64():
     ours, _ = pair(spaces.Box(0, 1, (3,), np.float64), 4)
     for ours.device, dtype in (("cpu", th.float64), ("meta", th.float32), (th.device("meta"), th.float32)):
-        for sample in (ours.sample(2), next(ours.batches(1, 2, np.random.default_rng(0), 1, None))[0]):
+        for sample in (ours.sample(2), next(ours.batches(1, 2, np.random.default_rng(0), Terms()))[0]):
             assert (sample.observations.dtype, sample.rewards.device) == (dtype, th.device(ours.device))
     assert transfer.to_device([np.zeros(2, np.int64)], "meta")[0].dtype == th.int64
 
@@ -222,7 +223,7 @@ def test_growing_often_equals_starting_large_and_seldom_moves_the_arrays():
         for buffer in (grown, large):
             buffer.n_steps = 3
             buffer.add(*step)
-            batch, slots = next(buffer.batches(1, 4, np.random.default_rng(count), 0.5, None))
+            batch, slots = next(buffer.batches(1, 4, np.random.default_rng(count), Terms(beta=0.5)))
             buffer.update_priorities(slots, batch.rewards.numpy())
             batches.append(batch)
         th.testing.assert_close(*batches)

@@ -93,7 +93,7 @@ def check_update(**options):
     settings = {"optimizer": "sgd", "learning_rate": 0.01, "max_grad_norm": np.inf, "policy_kwargs": SMALL_NETWORK}
     model = ComposedDQN("MlpPolicy", env, gamma=0.9, **QUICK, **settings, **options).learn(80)
     scramble(model)
-    batch, _ = next(model.batch_source.batches(1, 12))
+    batch, _ = next(model.parts.replay.batches(1, 12))
     loss = slow_loss(model, batch)
     parameters = list(model.q_net.parameters())
     expected = th.autograd.grad(loss, parameters)
@@ -160,7 +160,7 @@ def worst_action(selector, evaluator, learner):
 @pytest.mark.parametrize("rule", [worst_action, "test_targets.worst_action"])
 def test_a_rule_from_outside(rule):
     model = ComposedDQN("MlpPolicy", Noise(), target_rule=rule, **QUICK).learn(40)
-    batch, _ = next(model.batch_source.batches(1, 8))
+    batch, _ = next(model.parts.replay.batches(1, 8))
     bootstrap = model.learner.step_for(batch).next_value
     th.testing.assert_close(bootstrap.flatten() * unit_of(model), model.q_net_target(batch.next_observations).amin(1))
 
@@ -180,7 +180,7 @@ def test_a_rule_from_outside(rule):
 )
 def test_presets_are_the_published_algorithms(name, expected):
     model = AGENTS[name]("MlpPolicy", Noise(), **QUICK).learn(20)
-    n_minibatches = len(next(model.batch_source.batches(1, 8))[0].actions)
+    n_minibatches = len(next(model.parts.replay.batches(1, 8))[0].actions)
     values = model.q_values(np.ones(3))
     starts_equal = len(values) > 1 and np.array_equal(*values)
     assert (len(values), model.selector, model.evaluator, model.target_rule, n_minibatches, starts_equal) == expected

@@ -1,6 +1,5 @@
 """What SB3's wrappers do to an observation on its way to the agent. A model's file keeps it, for `export`."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,6 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
 
-from sb3_double.adapters.normalization import get_state, get_statistics
 from sb3_double.adapters.wrapping import StandIn
 
 
@@ -28,33 +26,19 @@ def before_normalizing(space: Any, normalizer: VecNormalize | None) -> Any:
     return spaces.Box(0, 255, space.shape, np.uint8) if is_redeclared else space
 
 
-def describe(env: VecEnv | None, stored: dict[str, Any] | None) -> dict[str, Any] | None:
-    """The raw `space`, the keys of the pictures that are `transposed`, and the state of any `normalization`.
-
-    :param stored: the description in the model's file, which holds where `env` knows no better
-    """
-    if env is None or isinstance(env, StandIn):
-        return stored
+def describe(env: VecEnv | None) -> dict[str, Any] | None:
+    """The raw `space`, and the keys of the pictures that are `transposed`. None if there is no real environment."""
+    if env is None or isinstance(env.unwrapped, StandIn):
+        return None
     transposed: list[str] = []
-    normalization, normalizer = stored and stored["normalization"], None
+    normalizer = None
     while isinstance(env, VecEnvWrapper):
         inner = env.venv.observation_space
         if isinstance(env, VecNormalize):
             normalizer = env
-            has_data = any(count >= 1 for *_, count in get_statistics(env).values())
-            if has_data or not normalization:
-                normalization = get_state(env) if env.norm_obs else None
         elif isinstance(env, VecTransposeImage):
             transposed = [key for key, part in parts_of(inner).items() if is_image_space(part) and not env.skip]
         elif inner != env.observation_space:  # such as a stack of frames, which a graph cannot keep
             break
         env = env.venv
-    space = before_normalizing(env.observation_space, normalizer)
-    return {"space": space, "transposed": transposed, "normalization": normalization}
-
-
-def forget_lost_normalization(model: Any) -> None:
-    """A model that learns on without its `VecNormalize` comes to expect raw observations."""
-    if model._stored_inputs and model._stored_inputs["normalization"] and model.get_vec_normalize_env() is None:
-        warnings.warn("This model was trained under VecNormalize, and now learns from raw observations.", stacklevel=2)
-        model._stored_inputs, model._stored_normalization = model._stored_inputs | {"normalization": None}, None
+    return {"space": before_normalizing(env.observation_space, normalizer), "transposed": transposed}

@@ -6,18 +6,31 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_double.adapters.normalization import get_statistics, raw_observation, set_statistics
+from sb3_double.adapters.normalization import Statistics, get_statistics, raw_observation, set_statistics
 
-Step = tuple[Any, np.ndarray, np.ndarray, list[dict[str, Any]]]
+Rows = Any
+"""An observation of each environment: an array or a tensor, or a dict of them."""
+Step = tuple[Rows, np.ndarray, np.ndarray, list[dict[str, Any]]]
+
+
+def checked_reset(env: VecEnv, normalizer: VecNormalize | None, step: int) -> Rows:
+    statistics, obs = get_statistics(normalizer) if normalizer else None, env.reset()
+    _check((obs, np.zeros(0), np.zeros(0, bool), []), normalizer, statistics, step)
+    return obs
 
 
 def checked_step(env: VecEnv, actions: np.ndarray, normalizer: VecNormalize | None, step: int) -> Step:
-    """Refuses a step that would spoil the buffer, and leaves the normalisation as it was before it."""
-    statistics = normalizer and get_statistics(normalizer)
-    new_obs, rewards, dones, infos = env.step(actions)
+    statistics, result = get_statistics(normalizer) if normalizer else None, env.step(actions)
+    _check(result, normalizer, statistics, step)
+    return result
+
+
+def _check(result: Step, normalizer: VecNormalize | None, statistics: Statistics | None, step: int) -> None:
+    """Refuses a step that would spoil the buffer, and puts the normalisation back to its `statistics` before it."""
+    new_obs, rewards, dones, infos = result
     try:
         # Normalisation would clip an infinity, and spread a NaN to every environment.
-        require_finite("reward", rewards if normalizer is None else normalizer.get_original_reward(), step)
+        require_finite("reward", normalizer.get_original_reward() if normalizer and infos else rewards, step)
         require_finite("observation", raw_observation(normalizer, new_obs), step)
         for index, last_obs in last_observations(dones, infos):
             require_finite("observation", last_obs, step, index)
@@ -25,7 +38,6 @@ def checked_step(env: VecEnv, actions: np.ndarray, normalizer: VecNormalize | No
         if normalizer and statistics:
             set_statistics(normalizer, statistics)
         raise
-    return new_obs, rewards, dones, infos
 
 
 def require_finite(name: str, values: Any, step: int, env_index: int | None = None) -> None:

@@ -1,61 +1,62 @@
 """Turns SB3's own `DQN` into one of our agents."""
 
-from typing import Any
+import copy
 
 import torch as th
 from stable_baselines3 import DQN
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.dqn.policies import QNetwork as StockQNetwork
 from torch import nn
 
-from sb3_double.agent.building import unbuilt
-from sb3_double.agent.clock import Ramp
+from sb3_double.agent.attributes import COUNTERS
+from sb3_double.agent.storing import Agent
 from sb3_double.networks.extractors import NatureConvolutions
 from sb3_double.networks.layers import PerSlice
 from sb3_double.networks.q_network import QNetwork
-from sb3_double.options import NAMES, read_options
+from sb3_double.options import NAMES, read_option
+from sb3_double.parts.assembly import Parts
+from sb3_double.parts.building import own_policy
 from sb3_double.replay.foreign import copy_transitions
-from sb3_double.settings import Settings
-from sb3_double.settings.defaults import defaults_for
+from sb3_double.settings import Choice, Plan, Task, Values, resolve
 
 _STOCK_BUFFERS = (ReplayBuffer, DictReplayBuffer, NStepReplayBuffer)
-_COUNTERS = ("num_timesteps", "_total_timesteps", "_n_updates", "_episode_num", "_current_progress_remaining")
+# Copies of one network that also shared their minibatches would never come to differ.
+_AS_IN_SB3 = {"standardize": False, "layer_norm": False, "shared_batch": False}
 
 
-def from_dqn(cls: Any, dqn: DQN, env: Any, changes: dict[str, Any]) -> Any:
+def from_dqn(cls: type[Agent], dqn: DQN, env: GymEnv | str | None, changes: Values) -> Agent:
     if type(getattr(dqn, "q_net", None)) is not StockQNetwork:
         raise TypeError(f"from_dqn takes SB3's DQN with its standard Q-network, not this {type(dqn).__name__}.")
     changes = dict(changes)
     device = changes.pop("device", dqn.device)
-    defaults = defaults_for(None, cls.preset, changes)
-    # Copies of one network that also shared their minibatches would never come to differ.
-    defaults |= _settings_of(dqn) | {"shared_batch": False, "standardize": False, "layer_norm": False}
-    defaults["identical_init"] = (defaults | changes)["n_estimators"] > 1
-    settings = Settings(read_options(defaults), NAMES).changed(changes)
+    model = cls(policy=dqn.policy_class, env=env or dqn.env, device=device, _init_setup_model=False)  # type: ignore[arg-type]
+    n_envs = model.env.num_envs if model.env else dqn.n_envs
+    task = Task(dqn.observation_space, dqn.action_space, n_envs, own_policy(dqn.policy_class, dqn.observation_space))
+    values = _settings_of(dqn) | _AS_IN_SB3 | {"identical_init": True}
+    kept = {name: Choice(read_option(name, value), "user") for name, value in values.items()}
+    settings = resolve(
+        {"n_estimators": model.settings.n_estimators} | changes, model.settings.presets, task, Plan(), kept
+    )
     for name in ("dueling", "n_atoms", "n_quantiles", "shared_bias", "standardize", "layer_norm"):
         if value := getattr(settings, name):
             raise ValueError(f"A DQN's weights do not fit a network with {name}={value!r}.")
 
-    model = unbuilt(
-        cls, dqn.policy_class, env or dqn.env, (dqn.observation_space, dqn.action_space), dqn.n_envs, device
-    )
-    model.settings.adopt(settings)
-    vars(model).update({name: getattr(dqn, name) for name in _COUNTERS})
-    if any(name.startswith("exploration_") for name in changes):
-        model.clock.start_ramp("exploration", dqn.num_timesteps)
-    elif dqn.num_timesteps:
-        model.clock.ramps["exploration"] = Ramp(0, min(1 - dqn._current_progress_remaining, 1.0))
-        model.exploration_rate = dqn.exploration_rate
-    model._setup_model()
+    parts = Parts(settings, model.env)
+    counters = {field: copy.copy(getattr(dqn, name)) for name, field in COUNTERS.items()}
+    progress = min(1 - counters["progress_remaining"], 1.0)
+    parts.run.load_state_dict(counters | {"ramps": {"exploration": {"fraction": progress}}})
+    parts.run.change(settings, changes)
+    model.adopt(parts)
     _copy_weights(dqn.q_net, model.q_net)
     _copy_weights(dqn.q_net_target, model.q_net_target)
-    if dqn.replay_buffer is not None and dqn.n_envs == model.n_envs and not model.action_masking:
-        copy_transitions(dqn.replay_buffer, model.replay_buffer)
+    if dqn.replay_buffer is not None and dqn.n_envs == n_envs and not settings.action_masking:
+        copy_transitions(dqn.replay_buffer, parts.replay.buffer)
     return model
 
 
-def _settings_of(dqn: DQN) -> dict[str, Any]:
-    settings = {name: getattr(dqn, name) for name in NAMES if name in vars(dqn)}
+def _settings_of(dqn: DQN) -> Values:
+    settings = {name: getattr(dqn, name) for name in NAMES if name in vars(dqn) and name != "exploration_schedule"}
     settings["policy_kwargs"] = dqn.policy_kwargs | {
         "features_extractor_class": dqn.policy.features_extractor_class,
         "net_arch": dqn.policy.net_arch,

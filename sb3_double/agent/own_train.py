@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from sb3_double.agent.attributes import StockAttributes
 from sb3_double.networks.q_network import IN_USERS_TRAIN
 
 _NEED_OUR_BATCHES = (
@@ -18,14 +19,14 @@ def watched(train: Callable[..., Any]) -> Callable[..., Any]:
         return train
 
     @functools.wraps(train)
-    def watched_train(model: Any, *args: Any, **kwargs: Any) -> Any:
-        n_batches, n_updates, token = model.learner.n_batches, model._n_updates, IN_USERS_TRAIN.set(True)
+    def watched_train(model: StockAttributes, *args: Any, **kwargs: Any) -> object:
+        n_batches, n_updates, token = model.learner.n_batches, model.parts.run.n_updates, IN_USERS_TRAIN.set(True)
         try:
             result = train(model, *args, **kwargs)
         finally:
             IN_USERS_TRAIN.reset(token)
         unused = [name for name in _NEED_OUR_BATCHES if getattr(model.settings, name)]
-        if unused and model.learner.n_batches == n_batches and model._n_updates > n_updates:
+        if unused and model.learner.n_batches == n_batches and model.parts.run.n_updates > n_updates:
             warnings.warn(
                 f"{type(model).__name__}.train draws its own batches, so it goes without {', '.join(unused)}. "
                 "Loop over training_batches(), or put your loss into an Objective.",

@@ -41,7 +41,7 @@ class ResumeCallback(BaseCallback):
     def _on_training_start(self) -> None:
         require_writable(with_suffix(self.path, ".zip"))
         self._signal, self._saved_at = None, self.model.num_timesteps
-        self.model._while_learning.enter_context(self._saving_at_the_end())
+        self.model.while_learning.enter_context(self._saving_at_the_end())
 
     def _on_rollout_start(self) -> None:
         # Between an update and the next step, model and buffer agree.

@@ -22,9 +22,8 @@ from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from torch import Tensor, nn
 
 from sb3_double.adapters.masks import KEY, mask_in
-from sb3_double.adapters.normalization import set_statistics
-from sb3_double.adapters.raw_inputs import describe, parts_of
-from sb3_double.adapters.wrapping import StandIn
+from sb3_double.adapters.raw_inputs import parts_of
+from sb3_double.parts.assembly import Parts
 from sb3_double.saving.atomic import replacing
 
 OUTPUTS = "action", "q_values"
@@ -50,10 +49,16 @@ class _Normalize(nn.Module):
 
 
 class _Greedy(nn.Module):
-    def __init__(self, model: Any, transposed: list[str], normalizer: VecNormalize | None) -> None:
+    def __init__(self, parts: Parts, transposed: list[str], normalizer: VecNormalize | None) -> None:
         super().__init__()
-        self.network, self.transposed = copy.deepcopy(model.q_net).cpu().requires_grad_(False), transposed
-        self.keys, self.is_masked = list(parts_of(model.observation_space)), model.action_masking
+        self.network, self.transposed = (
+            copy.deepcopy(parts.learner.policy.q_net).cpu().requires_grad_(False),
+            transposed,
+        )
+        self.keys, self.is_masked = (
+            list(parts_of(parts.run.settings.task.observation_space)),
+            parts.run.settings.action_masking,
+        )
         trackers: Any = normalizer.obs_rms if normalizer else {}
         trackers = trackers if isinstance(trackers, dict) else {"": trackers}
         self.normalizers = nn.ModuleList(
@@ -102,43 +107,31 @@ def _identifiers(names: Iterable[str]) -> list[str]:
     return taken
 
 
-def export(model: Any, path: str | os.PathLike[str]) -> None:
+def export(parts: Parts, path: str | os.PathLike[str]) -> None:
     path = Path(path)
     if (convert := {".onnx": _to_onnx, ".pt2": _to_pt2}.get(path.suffix.lower())) is None:
         raise ValueError(f"The suffix chooses the format, and must be .onnx or .pt2, not {path.suffix!r}.")
-    raw = describe(model.env, model._stored_inputs) or _without_wrappers(model)
-    normalizer = _normalizer(model, raw["normalization"])
-    inputs = _examples(model, raw)
-    greedy = _Greedy(model, raw["transposed"], normalizer).eval()
+    raw, normalizer = parts.collector.inputs or _without_wrappers(parts), parts.collector.normalizer
+    normalizer = normalizer if normalizer and normalizer.norm_obs else None
+    inputs = _examples(parts, raw)
+    greedy = _Greedy(parts, raw["transposed"], normalizer).eval()
     content, run = convert(greedy, inputs)
     for rows in (slice(None), slice(1)):
-        _check(model, raw, normalizer, {name: array[rows] for name, array in inputs.items()}, run)
+        _check(parts, raw, normalizer, {name: array[rows] for name, array in inputs.items()}, run)
     with replacing(path) as file:
         file.write(content)
 
 
-def _without_wrappers(model: Any) -> dict[str, Any]:
+def _without_wrappers(parts: Parts) -> dict[str, Any]:
     """The files of format 1 say nothing of them, unless they are checkpoints."""
-    if any(map(is_image_space, parts_of(model.observation_space).values())):
+    if any(map(is_image_space, parts_of(parts.run.settings.task.observation_space).values())):
         raise ValueError("This file does not tell the order of its pictures' axes. Load it with its environment.")
-    state = model._stored_normalization
-    is_normalized = state and state["settings"]["norm_obs"]
-    return {"space": model.observation_space, "transposed": [], "normalization": state if is_normalized else None}
+    return {"space": parts.run.settings.task.observation_space, "transposed": []}
 
 
-def _normalizer(model: Any, state: dict[str, Any] | None) -> VecNormalize | None:
-    if state is None:
-        return None
-    keys = [name.removeprefix("observations/") for name in state["statistics"] if name != "returns"]
-    env = StandIn(model.observation_space, model.action_space)
-    normalizer = VecNormalize(env, **state["settings"], norm_obs_keys=None if keys == [""] else keys)
-    set_statistics(normalizer, state["statistics"])
-    return normalizer
-
-
-def _examples(model: Any, raw: dict[str, Any]) -> Arrays:
+def _examples(parts: Parts, raw: dict[str, Any]) -> Arrays:
     """The graph's inputs by name: random observations, and half of them real ones if the buffer has any."""
-    rng, inputs, timeline = np.random.default_rng(0), {}, getattr(model.replay_buffer, "timeline", None)
+    rng, inputs, timeline = np.random.default_rng(0), {}, getattr(parts.replay.buffer, "timeline", None)
     for key, part in parts_of(copy.deepcopy(raw["space"])).items():
         if isinstance(part, spaces.Box) and part.dtype.kind == "f":  # a bound such as `finfo.max` means none
             low, high = (np.where(np.abs(x) < 1e15, x, np.copysign(np.inf, x)) for x in (part.low, part.high))
@@ -149,8 +142,8 @@ def _examples(model: Any, raw: dict[str, Any]) -> Arrays:
             slots = np.linspace(0, timeline.size - 1, _ROWS_CHECKED // 2).astype(int)
             real = timeline.stores[key].read(slots, slots)[0]
             rows[: len(slots)] = real.transpose(0, 2, 3, 1) if key in raw["transposed"] else real
-    if model.action_masking:
-        layout = model.q_net.layout
+    if parts.run.settings.action_masking:
+        layout = parts.actor.layout
         masks = rng.random((_ROWS_CHECKED, layout.mask_width)) < 0.7
         masks[:, layout.offsets] |= ~np.logical_or.reduceat(masks, layout.offsets, axis=1)
         inputs.setdefault(KEY, masks)
@@ -204,20 +197,22 @@ def _to_onnx(greedy: _Greedy, inputs: Arrays) -> tuple[bytes, Run]:
     return content, lambda rows: session.run(OUTPUTS, dict(zip(names, rows.values(), strict=True)))
 
 
-def _check(model: Any, raw: dict[str, Any], normalizer: VecNormalize | None, inputs: Arrays, run: Run) -> None:
+def _check(parts: Parts, raw: dict[str, Any], normalizer: VecNormalize | None, inputs: Arrays, run: Run) -> None:
     """Against `predict`, behind SB3's own wrappers. Rounding may break a near tie between actions either way."""
-    parts = {key: inputs[key] for key in parts_of(model.observation_space)}
-    parts |= {key: VecTransposeImage.transpose_image(parts[key]) for key in raw["transposed"]}
-    obs: Any = parts.get("", parts)
+    arrays = {key: inputs[key] for key in parts_of(parts.run.settings.task.observation_space)}
+    arrays |= {key: VecTransposeImage.transpose_image(arrays[key]) for key in raw["transposed"]}
+    obs: Any = arrays.get("", arrays)
     obs = normalizer.normalize_obs(obs) if normalizer else obs
-    masks = mask_in(inputs, model.q_net.layout.mask_width) if model.action_masking else None
-    wanted = model.predict(obs, deterministic=True, action_masks=masks)[0]
+    masks = mask_in(inputs, parts.actor.layout.mask_width) if parts.run.settings.action_masking else None
+    wanted = parts.actor.predict(obs, deterministic=True, masks=masks)
     with th.no_grad():
-        wanted_values = model.q_net(model.policy.obs_to_tensor(obs)[0]).cpu().numpy()
+        wanted_values = parts.learner.policy.q_net(parts.learner.policy.obs_to_tensor(obs)[0]).cpu().numpy()
     actions, values = run(inputs)
-    rounding = 1e-3 if model.q_net.device.type == "cpu" else 2e-2  # on CUDA, convolutions keep only 10 bits
-    tolerance = rounding * np.abs(wanted_values).max(1) + 1e-5 * float(model.q_net.returns.unit_size)
-    loss = np.abs((model.action_value(obs, wanted) - model.action_value(obs, actions)).mean(0))
+    rounding = (
+        1e-3 if parts.learner.policy.q_net.device.type == "cpu" else 2e-2
+    )  # on CUDA, convolutions keep only 10 bits
+    tolerance = rounding * np.abs(wanted_values).max(1) + 1e-5 * float(parts.learner.policy.q_net.returns.unit_size)
+    loss = np.abs((parts.actor.action_value(obs, wanted) - parts.actor.action_value(obs, actions)).mean(0))
     if not ((np.abs(values - wanted_values).max(1) <= tolerance).all() and (loss <= tolerance).all()):
         raise RuntimeError(
             "The exported graph disagrees with predict, so nothing was written. Does the network have state?"

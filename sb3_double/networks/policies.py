@@ -92,7 +92,8 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
             target.copy_(online)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return super()._get_constructor_parameters() | self._architecture | {"lr_schedule": ConstantSchedule(0.0)}
+        own = {"lr_schedule": ConstantSchedule(0.0), "loss": self.q_net.loss}
+        return super()._get_constructor_parameters() | self._architecture | own
 
 
 class CnnPolicy(MlpPolicy):

@@ -75,7 +75,7 @@ class QNetwork(StorablePolicy):
             dict(features_extractor_kwargs or {}),
             normalize_images=normalize_images,
         )
-        self._arguments = arguments
+        self._arguments, self.loss = arguments, loss
         self.n_estimators, self.layout = n_estimators, ActionLayout(action_space, bool(branching))
         # Without its normalisation, the last layer is slower to reach large outputs. Atoms need no unit.
         unit = RewardUnit(10 if layer_norm == "inner" else 3) if standardize and not n_atoms else None
@@ -215,12 +215,16 @@ class QNetwork(StorablePolicy):
         if not self.is_plain if mode else any(module.training for module in _layers(self)):
             _set_mode(self, mode)
 
+    def set_loss(self, loss: str) -> None:
+        assert isinstance(self.returns, Scalar)
+        self.loss, self.returns.huber = loss, loss == "huber"
+
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
         layout = self.layout.on(self.device)
         return layout.action_of(layout.best(self.scores(observation)))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return dict(self._arguments)
+        return self._arguments | {"loss": self.loss}
 
 
 NETWORK_OPTIONS = tuple(inspect.getfullargspec(QNetwork).kwonlyargs)

@@ -14,7 +14,6 @@ from sb3_double.networks.nesting import as_flat_observation
 from sb3_double.networks.seeding import DrawingFrom
 from sb3_double.saving.archive import File, reading, writing
 from sb3_double.saving.classes import require_proper_classes
-from sb3_double.saving.codec import refuse_withheld
 
 
 def fit_for_device(obs: Any, device: th.device) -> Any:
@@ -62,8 +61,6 @@ class StorablePolicy(BasePolicy):
     def load(cls, path: File, device: th.device | str = "auto", *, trusted: bool = False) -> Self:
         with reading(path, "", (cls._file_kind,), trusted) as archive:
             arguments, weights = archive.values("data"), archive.weights()["weights"]
-        for name, value in arguments.items():
-            refuse_withheld(name, value)
         if not trusted:
             require_proper_classes(arguments)
         with DrawingFrom(0):

@@ -1,7 +1,7 @@
 """The replay buffer: a timeline and its samplers behind SB3's interface."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -25,6 +25,15 @@ _BYTES_PER_SAMPLER = 17
 _ZERO = np.zeros(1, np.float32)
 
 
+class Terms(NamedTuple):
+    """How the rows of a draw become a batch."""
+
+    gamma: float = 0.99
+    n_steps: int = 1
+    beta: float = 1.0
+    normalizer: VecNormalize | None = None
+
+
 class TimelineReplayBuffer(StockAttributes):
     """The agents' default buffer. It stores each picture, and each frame of a stack, once.
 
@@ -38,7 +47,7 @@ class TimelineReplayBuffer(StockAttributes):
 
     gamma = 0.99
     n_steps = 1
-    """The agent owns these two, and writes them here before it samples."""
+    """For `sample` and `transitions`, as in SB3's n-step buffer. The agent's own draws bring their own."""
 
     def __init__(
         self,
@@ -104,6 +113,12 @@ class TimelineReplayBuffer(StockAttributes):
             if self.samplers and timeline.actions is not old_column:
                 self.restore_samplers([(np.roll(old.errors[:size], -cursor), old.state()) for old in self.samplers])
         self.buffer_size = timeline.capacity // self.n_envs
+
+    def set_alpha(self, alpha: float) -> None:
+        """The stored errors get new priorities."""
+        self.alpha = alpha
+        if self.samplers:
+            self.restore_samplers([(old.errors[: self.timeline.size], old.state()) for old in self.samplers])
 
     def _build_samplers(self) -> None:
         n_slots = len(self.timeline.actions)
@@ -228,7 +243,7 @@ class TimelineReplayBuffer(StockAttributes):
             sampler.update(own, own_errors)
 
     def batches(
-        self, n_updates: int, batch_size: int, rng: np.random.Generator, beta: float, env: VecNormalize | None
+        self, n_updates: int, batch_size: int, rng: np.random.Generator, terms: Terms
     ) -> Iterator[tuple[Batch, np.ndarray]]:
         """One batch per update, with its slots. Where no update changes the next draw, many are gathered at once."""
         timeline, shape = self.timeline, (-1, batch_size)
@@ -237,14 +252,14 @@ class TimelineReplayBuffer(StockAttributes):
             together = max(1, _BYTES_PER_GATHER // (self.n_streams * batch_size * self._observation_bytes))
         for start in range(0, n_updates, together):
             slots = self.draw(batch_size, rng, min(together, n_updates - start))
-            obs, next_obs, actions, rewards, discounts, last = self._gather(slots.ravel(), env)
+            obs, next_obs, actions, rewards, discounts, last = self._gather(slots.ravel(), terms)
             if self.action_dim > 1 or self._first_action:
                 actions -= self._first_action
             discounts = np.where(timeline.terminated.take(last), _ZERO, discounts)
             arrays = [*obs.values(), *next_obs.values()] if timeline.is_dict else [obs, next_obs]
             arrays += actions.reshape(shape + actions.shape[1:]), rewards.reshape(shape), discounts.reshape(shape)
             if self.prioritized:
-                arrays.append(self.importance_weights(slots[0], beta))
+                arrays.append(self.importance_weights(slots[0], terms.beta))
             if timeline.mask_width:
                 arrays += timeline.next_masks.take(last, 0), timeline.masks.take(slots.ravel(), 0)
             tensors = to_device(arrays, self.device)
@@ -263,10 +278,10 @@ class TimelineReplayBuffer(StockAttributes):
             fields.insert(5, None)  # the weights
         return Batch(*fields)
 
-    def _gather(self, slots: np.ndarray, env: VecNormalize | None) -> tuple[Any, ...]:
-        timeline = self.timeline
+    def _gather(self, slots: np.ndarray, terms: Terms) -> tuple[Any, ...]:
+        timeline, env = self.timeline, terms.normalizer
         scale = env.normalize_reward if env else None
-        rewards, last, discounts = timeline.windows(slots, self.n_steps, self.gamma, scale)
+        rewards, last, discounts = timeline.windows(slots, terms.n_steps, terms.gamma, scale)
         obs, next_obs = timeline.observations(slots, last)
         if env is not None:
             obs, next_obs = env.normalize_obs(obs), env.normalize_obs(next_obs)
@@ -285,7 +300,9 @@ class TimelineReplayBuffer(StockAttributes):
 
     def transitions(self, slots: np.ndarray, env: VecNormalize | None = None) -> Any:
         """The n-step transitions that start at these slots (`row * n_envs + env`), in SB3's form."""
-        obs, next_obs, actions, rewards, discounts, last = self._gather(slots, env)
+        obs, next_obs, actions, rewards, discounts, last = self._gather(
+            slots, Terms(self.gamma, self.n_steps, 1.0, env)
+        )
 
         def observations(arrays: Any, shape: Any) -> Any:
             if isinstance(arrays, dict):

@@ -11,7 +11,6 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from sb3_double.replay import TimelineReplayBuffer, timeline_file
 from sb3_double.replay.foreign import copy_transitions
 from sb3_double.saving.archive import File, Reader, Writer, name_of, opened, reading, writing
-from sb3_double.saving.codec import all_withheld
 
 MEMBER = "replay_buffer"
 _FROM_THE_MODEL = ("observation_space", "action_space", "device", "env")
@@ -90,8 +89,6 @@ def _filled(rows: Any, buffer: ReplayBuffer) -> Any:
 
 def read(archive: Reader, make: MakeBuffer) -> ReplayBuffer:
     data, buffer = archive.values(MEMBER), make(None)
-    for withheld in all_withheld(data):
-        raise ValueError(f"The buffer holds a pickled {withheld.record['name']}. Pass trusted=True if you trust it.")
     _require_same_task(data, buffer)
     stored_class = data.get("class", TimelineReplayBuffer.__name__)
     if isinstance(buffer, TimelineReplayBuffer) and "timeline" in data:

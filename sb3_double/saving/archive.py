@@ -17,9 +17,9 @@ import torch as th
 from numpy.lib import format as npy
 
 from sb3_double.saving.atomic import replacing
-from sb3_double.saving.codec import decode, encode
+from sb3_double.saving.codec import decode, encode, refuse_withheld
 
-FORMAT = 2
+FORMAT = 3
 _HEADER = "sb3_double.json"
 _DIRECTORY_ENTRY = b"PK\x01\x02"
 _MODEL_MEMBERS = ["data", "policy.pth", "pytorch_variables.pth"]
@@ -95,11 +95,15 @@ class Reader:
         member.seek(start)
         return npy.read_array(member, allow_pickle=False)
 
-    def values(self, name: str) -> dict[str, Any]:
+    def values(self, name: str, may_withhold: bool = False) -> dict[str, Any]:
+        """:param may_withhold: the caller deals with code that is not trusted, which is otherwise an error"""
         with self.open(name) as member:
             stored = json.load(member)
         with _as_damage(name, (KeyError, TypeError)):
-            return decode(stored, self._array_member, self.trusted)
+            values = decode(stored, self._array_member, self.trusted)
+        for key, value in () if may_withhold else values.items():
+            refuse_withheld(key, value)
+        return values
 
     def weights(self) -> dict[str, Any]:
         return {name.removesuffix(".pth"): self._weights(name) for name in self.zip.namelist() if name.endswith(".pth")}

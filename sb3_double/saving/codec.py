@@ -9,7 +9,7 @@ import os
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -18,8 +18,11 @@ from gymnasium import spaces
 from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, LinearSchedule
 from stable_baselines3.her import GoalSelectionStrategy
 
+from sb3_double.learning.objective import Sizes
 from sb3_double.saving.classes import LIBRARIES, NAMEABLE, find_class, public_module
 from sb3_double.schedules import ScaledProgress, StepSchedule
+
+Value = TypeVar("Value")
 
 
 @dataclass
@@ -38,9 +41,6 @@ class Withheld:
             f"{remedy}, or load with trusted=True if you trust the file."
         )
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise self.error("function")
-
 
 def all_withheld(value: Any) -> Iterator[Withheld]:
     if isinstance(value, Withheld):
@@ -48,6 +48,12 @@ def all_withheld(value: Any) -> Iterator[Withheld]:
     elif isinstance(value, dict | list | tuple | deque | set) or (type(value) is np.ndarray and value.dtype == object):
         for item in value.values() if isinstance(value, dict) else value:
             yield from all_withheld(item)
+
+
+def keep_withheld(value: Value) -> Value:
+    for withheld in all_withheld(value):
+        withheld.is_kept = True
+    return value
 
 
 def refuse_withheld(name: str, value: Any) -> None:
@@ -77,6 +83,8 @@ _RECORDS: dict[str, tuple[type, Callable[[Any], dict[str, Any]], Callable[..., A
     "dict": (dict, lambda x: {"items": [list(item) for item in x.items()]}, lambda items: dict(items)),
     "objects": (np.ndarray, lambda x: {"items": list(x.flat), "shape": list(x.shape)}, _objects),
     "tensor": (th.Tensor, lambda x: {"data": x.numpy(force=True)}, th.as_tensor),
+    "Sizes": (Sizes, Sizes._asdict, Sizes),
+    "Size": (th.Size, lambda x: {"sides": list(x)}, lambda sides: th.Size(sides)),
     "generator": (np.random.Generator, lambda x: {"state": x.bit_generator.state}, _generator),
     "Box": (spaces.Box, lambda x: {"low": x.low, "high": x.high, "dtype": x.dtype.name}, spaces.Box),
     "Discrete": (spaces.Discrete, lambda x: {"n": x.n, "start": x.start, "dtype": x.dtype.name}, _discrete),

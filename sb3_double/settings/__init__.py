@@ -1,5 +1,6 @@
 """An agent's settings: what the user gave, the defaults for the rest, and the checks between them."""
 
-from sb3_double.settings.resolved import Settings
+from sb3_double.settings.draft import Choice, Draft, Plan, Rule, Task, Values
+from sb3_double.settings.resolve import Settings, resolve
 
-__all__ = ["Settings"]
+__all__ = ["Choice", "Draft", "Plan", "Rule", "Settings", "Task", "Values", "resolve"]

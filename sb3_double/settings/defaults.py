@@ -1,86 +1,189 @@
-"""The values of unset arguments. They follow the kind of observation and the run, never the environment's name."""
+"""The rules for unset options. They follow the kind of observation and the run, never the environment's name.
+
+Each function has the name of its option, and its docstring is the reason that `verbose=1` prints. An option without a
+rule has the constant in `options.py`. A preset may have a value or a rule of its own for any option.
+"""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Literal
 
 from gymnasium import spaces
 
 from sb3_double.learning.actions import count_actions, dials
-from sb3_double.networks.extractors import is_grid, is_picture
+from sb3_double.networks.extractors import GridExtractor, is_grid, is_picture
+from sb3_double.networks.policies import CnnPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import USUAL_WIDTH
-from sb3_double.options import OPTIONS, read_options
-from sb3_double.settings.resolved import Settings, Values
+from sb3_double.settings.draft import DEFAULT_TIMESTEPS, Draft, Origin, Rule
 
-DEFAULT_TIMESTEPS = 100_000
+RULES: dict[str, Rule] = {}
 
-_RATE_ON_GRIDS, _RATE_ON_PICTURES = 1e-3, 5e-4
 _LONG_RUN_ON_GRIDS = 160_000
 """Longer runs get a lower rate. At the full one, they stall until it has nearly decayed."""
 _STEPS_PER_UPDATE = 4
-_MOST_JOINT_ACTIONS_BY_DEFAULT, _MOST_JOINT_ACTIONS = 64, 100_000
-_LARGEST_BUFFER, _LARGEST_BUFFER_BYTES = 1_000_000, 8e9
+_SMALLEST_BUFFER, _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES = 10_000, 1_000_000, 8 * 10**9
 
 
-def _parts(space: spaces.Space | None) -> list[Any]:
-    return list(space.values()) if isinstance(space, spaces.Dict) else [] if space is None else [space]
+def _rule(origin: Origin, *follows: str) -> Callable[[Callable[[Draft], object]], Rule]:
+    return lambda choose: RULES.setdefault(choose.__name__, Rule(choose, origin, follows))
 
 
-def has_pictures(space: spaces.Space | None) -> bool:
-    return any(map(is_picture, _parts(space)))
+def _arrays(settings: Draft) -> list[spaces.Space]:
+    space = settings.task.observation_space
+    return list(space.values()) if isinstance(space, spaces.Dict) else [space]
 
 
-def has_only_grids(space: spaces.Space | None) -> bool:
-    return any(map(is_grid, _parts(space))) and not has_pictures(space)
+def observation_kind(settings: Draft) -> Literal["vectors", "grids", "pictures"]:
+    """A grid counts as a vector unless our convolution reads it."""
+    if any(map(is_picture, _arrays(settings))):
+        return "pictures"
+    extractor = settings.policy_kwargs.get("features_extractor_class")
+    is_ours = extractor is GridExtractor or (
+        extractor is None and settings.task.policy_class in (CnnPolicy, MultiInputPolicy)
+    )
+    return "grids" if is_ours and any(map(is_grid, _arrays(settings))) else "vectors"
 
 
-def defaults_for(space: spaces.Space | None, preset: Values, given: Values) -> Values:
-    values = {name: option.default for name, option in OPTIONS.items()}
-    if any(map(is_grid, _parts(space))):
-        values["batch_size"] = 32
-    elif all(isinstance(part, spaces.Box) for part in _parts(space)) and not (preset | given).get("n_atoms"):
-        values["layer_norm"] = "inner"  # normalising the last layer too made the control of smooth systems unsteady
-    return read_options(values | preset)
+# By the task and the other options
 
 
-def defaults_for_actions(settings: Settings, space: spaces.Space) -> Values:
-    n_actions, n_dials = count_actions(space), len(dials(space)[0])
-    if settings.branching and n_dials == 1:
-        raise ValueError(f"branching=True needs actions with several dimensions, not {space}.")
-    if settings.branching is False and n_dials > 1 and n_actions > _MOST_JOINT_ACTIONS:
-        raise ValueError(
-            f"branching=False would need an output for each of over {_MOST_JOINT_ACTIONS:,} joint actions."
-        )
-    is_large = n_dials > 1 and n_actions > _MOST_JOINT_ACTIONS_BY_DEFAULT
-    return {"branching": is_large} if settings.branching is None and n_dials > 1 else {}
+@_rule("default")
+def batch_size(settings: Draft) -> int:
+    """64 for vectors, and 32 for grids and pictures."""
+    return 32 if any(map(is_grid, _arrays(settings))) else 64
 
 
-def defaults_for_run(
-    settings: Settings, space: spaces.Space, n_envs: int, steps: int, earlier: int = 0, has_log: bool = False
-) -> Values:
-    """For a run of `steps` more, after the agent has trained for `earlier` steps."""
-    given, values, warm_up = settings.given, {}, steps // 30
-    if settings.exploration_steps:  # then nothing may depend on how the run is divided into calls of `learn`
-        steps, earlier = max(DEFAULT_TIMESTEPS, 5 * settings.exploration_steps), 0
-        warm_up = settings.exploration_steps // 6
-    if "learning_rate" not in given:
-        rate = OPTIONS["learning_rate"].default * USUAL_WIDTH / max(settings.width or 0, USUAL_WIDTH)
-        if has_only_grids(space):
-            rate = _RATE_ON_GRIDS * math.sqrt(_LONG_RUN_ON_GRIDS / max(steps, _LONG_RUN_ON_GRIDS))
-        rate = _RATE_ON_PICTURES if has_pictures(space) else rate
-        values["learning_rate"] = rate * (2 if settings.n_atoms else 1)  # logits have further to go than values
-        values["learning_rate_steps"] = max(steps, 500)  # or calls of a few steps would all be at the lowest rate
-    if "train_freq" not in given:
-        # More environments must not mean fewer updates for each step, nor long waits between them.
-        frequency = _STEPS_PER_UPDATE // (1 if "gradient_steps" in given else math.gcd(n_envs, _STEPS_PER_UPDATE))
-        values |= {"train_freq": frequency, "gradient_steps": frequency * n_envs // _STEPS_PER_UPDATE}
-    total = earlier + steps
-    step_bytes = sum(math.prod(part.shape) * part.dtype.itemsize for part in _parts(space))
-    # Growing copies the buffer, so a run in many pieces doubles it.
-    kept = max(total if has_log else round(total * settings.buffer_fraction), 10_000)  # a log would be the first to go
-    wanted = 10_000 * 2 ** math.ceil(math.log2(kept / 10_000)) if earlier else kept
-    capacity = min(wanted, _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES // max(step_bytes, 1))
-    return values | {
-        "learning_starts": min(warm_up, 20_000),
-        "buffer_size": max(capacity, 4 * settings.n_steps * n_envs),
-        "target_update_interval": max(round(0.8 * total**0.5), 1),
-    }
+@_rule("default", "n_atoms")
+def layer_norm(settings: Draft) -> bool | str:
+    """On Box vectors without atoms, normalising the last layer too makes control unsteady."""
+    is_smooth = all(isinstance(part, spaces.Box) and not is_grid(part) for part in _arrays(settings))
+    return "inner" if is_smooth and not settings.n_atoms else True
+
+
+@_rule("default")
+def branching(settings: Draft) -> bool | None:
+    """Several dials get branches if they have over 64 joint actions."""
+    space = settings.task.action_space
+    return count_actions(space) > 64 if len(dials(space)[0]) > 1 else None
+
+
+@_rule("default", "n_atoms", "n_quantiles")
+def loss(settings: Draft) -> str | None:
+    """The squared error learns the mean of the returns."""
+    return None if settings.n_atoms or settings.n_quantiles else "mse"
+
+
+@_rule("default")
+def priority_alpha(settings: Draft) -> float | None:
+    """As in Schaul et al. 2016."""
+    return {"proportional": 0.6, "rank": 0.7}.get(settings.prioritized)
+
+
+@_rule("default")
+def priority_beta(settings: Draft) -> float | None:
+    """As in Schaul et al. 2016."""
+    return {"proportional": 0.4, "rank": 0.5}.get(settings.prioritized)
+
+
+@_rule("default", "noisy")
+def noisy_sigma(settings: Draft) -> float | None:
+    """As in Fortunato et al. 2018."""
+    return 0.5 if settings.noisy else None
+
+
+@_rule("default", "noisy")
+def exploration_final_eps(settings: Draft) -> float:
+    """0.05, or 0 where noisy layers explore."""
+    return 0.0 if settings.noisy else 0.05
+
+
+# By the run
+
+
+def _budget(settings: Draft) -> int:
+    """With `exploration_steps`, nothing depends on how the first 100,000 steps are divided into calls of `learn`."""
+    plan = settings.plan
+    if settings.exploration_steps:
+        return max(DEFAULT_TIMESTEPS, 5 * settings.exploration_steps, plan.steps_on_ramp + plan.steps)
+    return plan.steps
+
+
+def _earlier_steps(settings: Draft) -> int:
+    return 0 if settings.exploration_steps else settings.plan.earlier_steps
+
+
+@_rule("run", "exploration_final_eps", "noisy")
+def exploration_initial_eps(settings: Draft) -> float:
+    """1, but the final ε with noisy layers, or after offline learning has found a policy."""
+    return settings.exploration_final_eps if settings.noisy or settings.plan.follows_offline else 1.0
+
+
+@_rule("run", "prioritized")
+def priority_beta_steps(settings: Draft) -> int | None:
+    """As exploration_steps."""
+    return settings.exploration_steps if settings.prioritized else None
+
+
+@_rule("run")
+def learning_rate(settings: Draft) -> float:
+    """By the kind of observation, the width and the budget. Atoms double it, and offline learning lowers it after."""
+    if any(map(is_picture, _arrays(settings))):
+        rate = 5e-4
+    elif any(map(is_grid, _arrays(settings))):
+        rate = 1e-3 * math.sqrt(_LONG_RUN_ON_GRIDS / max(_budget(settings), _LONG_RUN_ON_GRIDS))
+    else:
+        rate = 2e-3 * USUAL_WIDTH / max(settings.width or 0, USUAL_WIDTH)
+    if settings.n_atoms:
+        rate *= 2  # logits have further to go than values
+    if settings.plan.follows_offline:
+        rate *= 1 / 20  # at the full rate, the first updates without the conservative penalty wreck the policy
+    return rate
+
+
+@_rule("run", "learning_rate")
+def learning_rate_steps(settings: Draft) -> int | None:
+    """An unset rate falls over the budget, or over 500 steps if that is more."""
+    return None if settings.is_given("learning_rate") else max(_budget(settings), 500)
+
+
+@_rule("run", "gradient_steps", "n_envs")
+def train_freq(settings: Draft) -> int:
+    """The fewest steps of all environments that earn whole updates."""
+    if settings.is_given("gradient_steps"):
+        return _STEPS_PER_UPDATE
+    return _STEPS_PER_UPDATE // math.gcd(settings.task.n_envs, _STEPS_PER_UPDATE)
+
+
+@_rule("run", "train_freq", "n_envs")
+def gradient_steps(settings: Draft) -> int:
+    """An update for every 4 steps with any number of environments, or SB3's 1 with your train_freq."""
+    if settings.is_given("train_freq"):
+        return 1
+    return settings.train_freq.frequency * settings.task.n_envs // _STEPS_PER_UPDATE
+
+
+@_rule("run")
+def learning_starts(settings: Draft) -> int:
+    """A thirtieth of the budget or a sixth of exploration_steps, and at most 20,000."""
+    if settings.plan.warm_up is not None:
+        return settings.plan.warm_up
+    return min(settings.exploration_steps // 6 if settings.exploration_steps else _budget(settings) // 30, 20_000)
+
+
+@_rule("run", "n_envs")
+def buffer_size(settings: Draft) -> int:
+    """buffer_fraction of all steps, from 10,000 to a million or 8 GB of observations, and room for any log."""
+    earlier, n_logged = _earlier_steps(settings), settings.plan.n_logged
+    share = 1 if n_logged else settings.buffer_fraction  # a log would be the first to go
+    wanted = max(round(share * (earlier + _budget(settings))), _SMALLEST_BUFFER)
+    if earlier:  # growing copies the buffer, so a run in many pieces doubles it
+        wanted = _SMALLEST_BUFFER * 2 ** math.ceil(math.log2(wanted / _SMALLEST_BUFFER))
+    step_bytes = sum(math.prod(part.shape or ()) * part.dtype.itemsize for part in _arrays(settings) if part.dtype)
+    size = min(wanted, _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES // max(step_bytes, 1))
+    return max(size, 4 * settings.n_steps * settings.task.n_envs) + n_logged
+
+
+@_rule("run")
+def target_update_interval(settings: Draft) -> int:
+    """0.8 times the square root of all steps."""
+    return max(round(0.8 * (_earlier_steps(settings) + _budget(settings)) ** 0.5), 1)

@@ -24,7 +24,10 @@ class EarlierRun:
     def __init__(self, path: str, env_name: str) -> None:
         self.path = path
         with reading(path, "", ("model", "checkpoint")) as archive:
-            self.is_checkpoint, self.settings = archive.kind == "checkpoint", archive.values("data")["settings"]
+            self.is_checkpoint, self.settings = (
+                archive.kind == "checkpoint",
+                archive.values("data", may_withhold=True)["settings"],
+            )
         folder = Path(path).parent / env_name
         self.config, self.args = read_record(folder / "config.yml"), read_record(folder / "args.yml")
 

@@ -63,7 +63,7 @@ def find_differences(settings: dict[str, dict[str, list[dict[str, Any]]]]) -> li
 
 def _switched_off(name: str) -> str:
     option = OPTIONS.get(name)
-    return "false" if option is None or option.formerly is False else shown(option.default)
+    return "false" if option is None or option.default is True else shown(option.default)
 
 
 def _cell(settings: dict[str, Any], name: str) -> str:

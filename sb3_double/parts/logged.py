@@ -1,6 +1,6 @@
 """`add_episodes`: checks a log against the agent, makes room for it, and only then stores it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,24 @@ from sb3_double.adapters.masks import KEY, as_mask, has_mask_key, mask_in
 from sb3_double.adapters.raw_inputs import before_normalizing
 from sb3_double.learning.actions import ActionLayout, dials
 from sb3_double.networks.nesting import as_flat_observation
+from sb3_double.parts.replay import Replay
+from sb3_double.replay.any_buffer import truncate
 from sb3_double.replay.episodes import Log, column, joined, listed_episodes, read_log, refuse_rows
 from sb3_double.replay.filling import fill, slots_needed
 
 
-def add_episodes(model: Any, episodes: Any) -> None:
-    episodes, space, normalizer = listed_episodes(episodes), model.observation_space, model.get_vec_normalize_env()
-    space = before_normalizing(space, normalizer)
-    if getattr(model.replay_buffer, "copy_info_dict", False):
+def add_episodes(replay: Replay, episodes: Iterable[object]) -> None:
+    settings, normalizer, episodes = replay.run.settings, replay.collector.normalizer, listed_episodes(episodes)
+    space, action_space = before_normalizing(settings.task.observation_space, normalizer), settings.task.action_space
+    if getattr(replay.buffer, "copy_info_dict", False):
         raise ValueError("add_episodes stores no infos, which HER needs with copy_info_dict=True.")
-    log = read_log(episodes, _observations(episodes, space), space, model.action_space)
-    if model.action_masking:
-        log.masks = _masks(episodes, log, space, model.action_space)
-    _make_room(model, log)
-    model.batch_source.truncate()
-    fill(model.replay_buffer, log)
-    model.clock.n_logged += slots_needed(log, model.n_envs)
+    log = read_log(episodes, _observations(episodes, space), space, action_space)
+    if settings.action_masking:
+        log.masks = _masks(episodes, log, space, action_space)
+    _make_room(replay, log)
+    truncate(replay.buffer)
+    fill(replay.buffer, log)
+    replay.n_logged += slots_needed(log, settings.task.n_envs)
     if normalizer and normalizer.training:
         _update_normalizer(normalizer, log)
 
@@ -69,15 +71,15 @@ def _masks_in(infos: Any, episode: int) -> Any:
         raise ValueError(f"Episode {episode}: action_masking=True needs an {KEY!r} in its infos.") from None
 
 
-def _make_room(model: Any, log: Log) -> None:
-    buffer, n_envs = model.replay_buffer, model.n_envs
+def _make_room(replay: Replay, log: Log) -> None:
+    buffer, n_envs = replay.buffer, replay.buffer.n_envs
     capacity, n_stored = buffer.buffer_size * n_envs, buffer.size() * n_envs
     wanted = n_stored + slots_needed(log, n_envs) + buffer.optimize_memory_usage * n_envs
-    if wanted > capacity and "buffer_size" not in model.settings.given:
-        capacity = model.batch_source.make_room(wanted)
-        if capacity < wanted and not n_stored:  # one of SB3's buffers, which cannot grow later for the steps of `learn`
-            buffer = model._make_replay_buffer(capacity := wanted + capacity)
-        model._adopt_buffer(buffer, truncate=False)
+    if wanted > capacity and not replay.run.settings.is_given("buffer_size"):
+        replay.resize(wanted)
+        if buffer.buffer_size * n_envs < wanted and not n_stored:
+            replay.adopt(replay.make_buffer(wanted + capacity))  # one of SB3's, which cannot grow later for `learn`
+        capacity = replay.buffer.buffer_size * n_envs
     if wanted > capacity:
         episode = log.lengths.cumsum().searchsorted(capacity - n_stored, "right").clip(max=len(log.lengths) - 1)
         raise ValueError(

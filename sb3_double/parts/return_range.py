@@ -8,7 +8,7 @@ import numpy as np
 import torch as th
 
 from sb3_double.learning.batch import Batch
-from sb3_double.settings import Settings
+from sb3_double.parts.run import Run
 
 _FIRST_RANGE = 3
 """On each side of 0, in units of the largest reward."""
@@ -24,8 +24,8 @@ _TOLERATED_CLIPPING = 0.01
 
 
 class RangeKeeper:
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, run: Run) -> None:
+        self.run = run
         self.reward_bounds: list[float] = [math.inf, -math.inf] * 2
         """The lowest and the highest reward ever drawn: where the episode goes on, and then where it ends."""
         self.needed: tuple[float, float] | None = None
@@ -39,7 +39,7 @@ class RangeKeeper:
             self.reward_bounds[index : index + 2] = some.min(initial=low), some.max(initial=high)
         # Where the values are heading. They would creep there, if the atoms only kept a step ahead of them.
         typical_return = rewards.sum() / max((1 - discounts).sum(), 1)
-        if self.settings.v_min is not None:
+        if self.run.settings.v_min is not None:
             self._warn_if_clipped(target, batch)
         elif online.returns.has_range:
             self._follow(online, target, batch, typical_return)

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from sb3_double.learning.batch import Batch
 from sb3_double.networks.policies import MlpPolicy
-from sb3_double.settings import Settings
-from sb3_double.training.return_range import RangeKeeper
+from sb3_double.parts.return_range import RangeKeeper
+from sb3_double.parts.run import Run
 
 _BATCHES_BETWEEN_REFRESHES = 64
 _FIRST_BATCHES = 32
@@ -16,15 +16,15 @@ _FIRST_BATCHES = 32
 
 
 class Scales:
-    def __init__(self, settings: Settings) -> None:
-        self.settings, self.n_batches = settings, 0
-        self.range_keeper = RangeKeeper(settings)
+    def __init__(self, run: Run) -> None:
+        self.run, self.n_batches = run, 0
+        self.range_keeper = RangeKeeper(run)
         self._unread: list[tuple[Tensor, Tensor]] = []
         """The rewards and discounts since the last refresh. All of them count, or a rare reward would be missed."""
 
     def observe(self, policy: MlpPolicy, batch: Batch) -> None:
         """Call it with each batch, before the update on it."""
-        if self.settings.standardize or self.settings.n_atoms:
+        if self.run.settings.standardize or self.run.settings.n_atoms:
             self._unread.append((batch.rewards, batch.discounts))
             self.n_batches += 1
             if self.n_batches <= _FIRST_BATCHES or self.n_batches % _BATCHES_BETWEEN_REFRESHES == 0:
@@ -34,7 +34,7 @@ class Scales:
     def _refresh(self, online: Any, target: Any, batch: Batch) -> None:
         device, unread, self._unread = batch.rewards.device, self._unread, []
         rewards, discounts = (th.cat([x.to(device).flatten() for x in column]) for column in zip(*unread, strict=True))
-        if self.settings.standardize:
+        if self.run.settings.standardize:
             online.inputs.observe(batch.observations, batch.next_observations)
             _copy_buffers(online.inputs, target.inputs)
         if (unit := online.returns.unit) is not None:
@@ -42,7 +42,7 @@ class Scales:
             _copy_buffers(unit, target.returns.unit)
             for network in (online, target):  # so that what they have learned stays, as in Pop-Art
                 network.head.scale_outputs(factor)
-        if self.settings.n_atoms:
+        if self.run.settings.n_atoms:
             self.range_keeper.refresh(online, target, batch, rewards.numpy(force=True), discounts.numpy(force=True))
 
     def state_dict(self) -> dict[str, Any]:

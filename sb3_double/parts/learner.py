@@ -8,18 +8,23 @@ import numpy as np
 import torch as th
 from torch import Tensor
 
+from sb3_double.adapters.stepping import Rows
 from sb3_double.learning.batch import Batch, Noise
 from sb3_double.learning.conservative import offline_weight
 from sb3_double.learning.gradient import backpropagate, clip, decay_weights
 from sb3_double.learning.loss import Errors, Loss
+from sb3_double.learning.returns import Categorical
 from sb3_double.learning.step import Progress, Step
+from sb3_double.learning.targets import find_rule
 from sb3_double.networks.policies import MlpPolicy
+from sb3_double.parts.generators import Generators
+from sb3_double.parts.log import UpdateLog
+from sb3_double.parts.own_objective import OwnObjective
+from sb3_double.parts.return_range import set_range
+from sb3_double.parts.run import Run
+from sb3_double.parts.scales import Scales
 from sb3_double.replay.transfer import to_device
 from sb3_double.saving.codec import refuse_withheld
-from sb3_double.settings import Settings
-from sb3_double.training.log import UpdateLog
-from sb3_double.training.own_objective import OwnObjective
-from sb3_double.training.scales import Scales
 
 try:
     from sb3_double.fast.shortcuts import Shortcuts
@@ -28,18 +33,36 @@ except (ImportError, AttributeError):  # the folder is gone, or torch has moved 
 
 
 class Learner:
-    """:param generators: the agent's, of which one draws the noise of noisy layers"""
-
     loss: Loss
     shortcuts: "Shortcuts | None"
     _loss: Callable[[Batch, Noise], tuple[Tensor, Errors]]
 
-    def __init__(self, policy: MlpPolicy, settings: Settings, generators: dict[str, np.random.Generator]) -> None:
-        self.policy, self.settings, self.generators = policy, settings, generators
-        self.scales, self.log = Scales(settings), UpdateLog()
-        self.objective = OwnObjective(policy, settings, generators["setup"])
-        self.n_batches, self.progress, self.is_offline = 0, Progress(), False
-        self._built_from: tuple[Any, ...] = ()
+    def __init__(self, policy: MlpPolicy, run: Run, generators: Generators) -> None:
+        self.policy, self.run, self.generators = policy, run, generators
+        self.scales, self.log = Scales(run), UpdateLog()
+        self.objective = OwnObjective(policy, run, generators)
+        self.n_batches = 0
+        self._built_from: tuple[object, ...] = ()
+        find_rule(run.settings.target_rule)  # a name that cannot be imported is an error now, not at the first update
+        if run.settings.v_min is not None:
+            set_range([policy.q_net, policy.q_net_target], run.settings.v_min, run.settings.v_max)
+
+    def follow_settings(self) -> None:
+        if loss := self.run.settings.loss:
+            self.policy.q_net.set_loss(loss)
+
+    def move_to(self, device: th.device) -> None:
+        """Where the policy has been moved to."""
+        self.objective.module.to(device)
+        for optimizer in self.optimizers:
+            optimizer.load_state_dict(optimizer.state_dict())
+
+    @property
+    def return_range(self) -> tuple[float, float] | None:
+        returns = self.policy.q_net.returns
+        if not isinstance(returns, Categorical) or not returns.has_range:
+            return None
+        return returns.atoms[0].item(), returns.atoms[-1].item()
 
     @property
     def optimizers(self) -> list[th.optim.Optimizer]:
@@ -72,15 +95,15 @@ class Learner:
         return [*self.policy.q_net.parameters(), *self.objective.module.parameters()]
 
     def _descend(self, gradients: list[Tensor]) -> None:
-        clip(gradients, self.settings.max_grad_norm)
+        clip(gradients, self.run.settings.max_grad_norm)
         for optimizer in self.optimizers:
-            if self.settings.weight_decay:
-                decay_weights(optimizer, self.settings.weight_decay)
+            if self.run.settings.weight_decay:
+                decay_weights(optimizer, self.run.settings.weight_decay)
             if not (self.shortcuts and self.shortcuts.step(optimizer)):
                 optimizer.step()
 
     def _gradients(self, batch: Batch, noise: Noise) -> tuple[Errors, list[Tensor]]:
-        is_float32 = self.settings.precision == "float32"
+        is_float32 = self.run.settings.precision == "float32"
         if is_float32 and self.shortcuts and (replayed := self.shortcuts.gradients(batch, noise)):
             return replayed
         if is_float32:
@@ -91,15 +114,15 @@ class Learner:
         return errors, backpropagate(loss, self._trained_parameters())
 
     def copy_target(self) -> None:
-        self.policy.update_target(self.settings.tau)
+        self.policy.update_target(self.run.settings.tau)
 
     def draw_noise(self) -> Noise:
-        if not self.settings.noisy:
+        if not self.run.settings.noisy:
             return Noise()
-        network, generator = self.policy.q_net, self.generators["noise"]
+        network, generator = self.policy.q_net, self.generators.noise
         return Noise(*to_device([network.draw_noise(generator) for _ in Noise._fields], network.device))
 
-    def scores(self, obs: Any, *noise: np.ndarray) -> np.ndarray:
+    def scores(self, obs: Rows, *noise: np.ndarray) -> np.ndarray:
         """`[rows, actions]`, ranked as the estimators' mean ranks them."""
         self.prepare()
         if self.shortcuts and (scores := self.shortcuts.scores(obs, *noise)) is not None:
@@ -110,16 +133,16 @@ class Learner:
 
     def prepare(self) -> None:
         """Build the loss, and again whenever a network or a setting that it rests on has been replaced."""
-        settings, networks = self.settings, self.policy._modules  # as attributes they take microseconds to find
+        settings, networks = self.run.settings, self.policy._modules  # as attributes they take microseconds to find
         if (conservative := settings.conservative) is None:
-            conservative = offline_weight(settings.gamma) if self.is_offline else 0.0
+            conservative = offline_weight(settings.gamma) if self.run.is_offline else 0.0
         arguments: Any = (
             *(networks["q_net"], networks["q_net_target"], self.objective.module),
             *(settings.selector, settings.evaluator, settings.target_rule, conservative),
         )
         if (basis := (arguments, settings.compile, settings.eager)) == self._built_from:
             return
-        self.loss = Loss(*arguments, progress=lambda: self.progress)  # type: ignore[misc]
+        self.loss = Loss(*arguments, progress=lambda: Progress(self.run.step, self.run.progress_remaining))  # type: ignore[misc]
         self._loss = th.compile(self.loss, dynamic=False) if settings.compile else self.loss
         self.shortcuts = None if settings.eager or Shortcuts is None else Shortcuts(self.loss, settings.compile)
         self._built_from = basis
@@ -135,7 +158,6 @@ class Learner:
         optimizer = self.policy.optimizer
         return {
             "scales": self.scales.state_dict(),
-            "objective": self.objective.state_dict(),
             "frozen": [name for weight, name in names.items() if not weight.requires_grad],
             "optimizer": type(optimizer),
             "groups": [[names.get(weight) for weight in group["params"]] for group in optimizer.param_groups],

@@ -2,8 +2,9 @@
 
 import contextlib
 import inspect
+import pickle
 import pkgutil
-import zlib
+import warnings
 from typing import Any
 
 import cloudpickle
@@ -16,8 +17,10 @@ from sb3_double.learning.objective import Objective, Sizes
 from sb3_double.learning.recordable import is_recordable
 from sb3_double.networks.policies import MlpPolicy
 from sb3_double.networks.seeding import DrawingFrom
+from sb3_double.parts.generators import Generators
+from sb3_double.parts.run import Run
 from sb3_double.saving.codec import all_withheld
-from sb3_double.settings import Settings
+from sb3_double.settings import Settings, Values
 from sb3_double.validation import nearest_hint
 
 _OF_EVERY_MODULE = vars(nn.Module()).keys()
@@ -26,75 +29,75 @@ _OF_EVERY_MODULE = vars(nn.Module()).keys()
 class OwnObjective:
     """The objective's parameters have their own optimizer, so that the policy and its file are the usual ones."""
 
-    def __init__(self, policy: MlpPolicy, settings: Settings, generator: np.random.Generator) -> None:
+    def __init__(self, policy: MlpPolicy, run: Run, generators: Generators) -> None:
+        self.policy, self.run = policy, run
         self.module, self._seed = Objective(), 0
         self.optimizer: th.optim.Optimizer | None = None
-        self._is_withheld = any(all_withheld([settings.objective, settings.objective_kwargs]))
-        self._unopened: dict[str, Any] | None = None
-        """The state of an objective that may not run, which saving passes on."""
-        if settings.objective and not self._is_withheld:
-            self._build(policy, settings, int(generator.integers(2**63)))
+        if run.settings.objective:
+            self._start(generators.draw_seed())
 
-    def _build(self, policy: MlpPolicy, settings: Settings, seed: int) -> None:
-        with DrawingFrom(seed):
-            self.module = _construct(settings.objective, settings.objective_kwargs or {})
-            self.module.build(_sizes(policy))
-        _refuse_what_it_cannot_do(self.module, policy, settings)
-        weights = list(self.module.to(policy.q_net.device).parameters())
-        self.optimizer = policy.make_optimizer(weights, 0.0) if weights else None
-        self._seed, self._at_first = seed, {name: _fingerprint(value) for name, value in self._contents().items()}
+    def _start(self, seed: int) -> None:
+        self._seed = seed
+        self.module = self._build(self.run.settings.objective_kwargs)
+        _refuse_what_it_cannot_do(self.module, self.policy, self.run.settings)
+        weights = list(self.module.to(self.policy.q_net.device).parameters())
+        self.optimizer = self.policy.make_optimizer(weights, 0.0) if weights else None
 
-    def _contents(self) -> dict[str, Any]:
-        attributes = {name: value for name, value in vars(self.module).items() if name not in _OF_EVERY_MODULE}
-        return attributes | self.module.state_dict()
+    def _build(self, arguments: Values | None) -> Objective:
+        with DrawingFrom(self._seed):
+            module = _construct(self.run.settings.objective, arguments or {})
+            module.build(_sizes(self.policy))
+        return module
 
-    def move_to(self, device: th.device) -> None:
-        self.module.to(device)
-        if self.optimizer:
-            self.optimizer.load_state_dict(self.optimizer.state_dict())
-
-    def state_dict(self) -> dict[str, Any] | None:
+    def state_dict(self) -> Values | None:
         if type(self.module) is Objective:
-            return self._unopened
-        contents = self._contents()
-        changed = {
-            name: value for name, value in contents.items() if _fingerprint(value) != self._at_first.get(name, 0)
-        }
+            return None
         return {
             "name": type(self.module).__name__,
             "seed": self._seed,
-            "changed": changed,
+            "contents": {name: value for name, value in _contents(self.module).items() if _can_be_stored(value)},
             "optimizer": self.optimizer and self.optimizer.state_dict(),
         }
 
-    def load_state_dict(self, state: Any, policy: MlpPolicy, settings: Settings, changes: dict[str, Any]) -> None:
-        """The objective is built as it first was, or with new arguments, and then gets all that has changed since."""
-        if self._is_withheld:
-            self._unopened = state
-            for withheld in all_withheld(state):
-                withheld.is_kept = True  # it can run only where the objective itself is trusted
-        if state is None or state["name"] != type(self.module).__name__ or self._is_withheld:
+    def load_state_dict(self, state: Values, old_arguments: Values | None, new_arguments: Values | None) -> None:
+        """New arguments reach the attributes of their names, and whatever is still as the old ones built it."""
+        if state["name"] != type(self.module).__name__:
             return
-        self._build(policy, settings, state["seed"])
-        weights, new_arguments = self.module.state_dict(), changes.get("objective_kwargs") or {}
-        for name, value in state["changed"].items():
-            if any(all_withheld(value)):
-                raise ValueError(f"The objective's {name} is a pickle. Load with trusted=True if you trust the file.")
-            if name not in new_arguments:
+        self._start(state["seed"])
+        contents, weights = state["contents"], self.module.state_dict()
+        if new_arguments:
+            at_first = {} if any(all_withheld(old_arguments)) else _contents(self._build(old_arguments).cpu())
+            contents = {
+                name: value
+                for name, value in contents.items()
+                if name not in new_arguments and not (name in at_first and np.array_equal(value, at_first[name]))
+            }
+        for name, value in contents.items():
+            if not any(all_withheld(value)):
                 (weights if name in weights else vars(self.module))[name] = value
+            elif not hasattr(self.module, name):
+                raise ValueError(f"The objective's {name} is a pickle. Load with trusted=True if you trust the file.")
+            elif not callable(getattr(self.module, name)):  # a function is code of the class that the user has named
+                warnings.warn(
+                    f"The objective's {name} is a pickle, so without trusted=True it starts afresh.", stacklevel=5
+                )
         self.module.load_state_dict(weights)
-        if self.optimizer and state["optimizer"] and not changes.keys() & {"optimizer", "optimizer_kwargs"}:
+        if self.optimizer and state["optimizer"]:
             self.optimizer.load_state_dict(state["optimizer"])
 
 
-def _fingerprint(value: Any) -> int | None:
-    """Tells whether a value has changed, also in place. What cannot be stored, such as an open file, never has."""
-    with contextlib.suppress(TypeError, cloudpickle.pickle.PicklingError):
-        return zlib.crc32(cloudpickle.dumps(value.numpy(force=True) if isinstance(value, th.Tensor) else value))
-    return None
+def _contents(module: Objective) -> Values:
+    return {name: value for name, value in vars(module).items() if name not in _OF_EVERY_MODULE} | module.state_dict()
 
 
-def _construct(objective: Any, arguments: dict[str, Any]) -> Objective:
+def _can_be_stored(value: object) -> bool:
+    """An open file cannot, and the constructor opens it again."""
+    with contextlib.suppress(TypeError, pickle.PicklingError):
+        return bool(cloudpickle.dumps(value))
+    return False
+
+
+def _construct(objective: type[Objective] | str, arguments: dict[str, Any]) -> Objective:
     try:
         kind = pkgutil.resolve_name(objective) if isinstance(objective, str) else objective
     except (ImportError, AttributeError) as error:
@@ -119,10 +122,10 @@ def _construct(objective: Any, arguments: dict[str, Any]) -> Objective:
 def _sizes(policy: MlpPolicy) -> Sizes:
     network, space = policy.q_net, policy.observation_space
 
-    def one_row(part: Any) -> Any:
+    def one_row(part: spaces.Space) -> np.ndarray | Values:
         if isinstance(part, spaces.Dict):
             return {key: one_row(each) for key, each in part.items()}
-        return (np.zeros(part.shape, part.dtype) + getattr(part, "start", 0))[None].astype(part.dtype)
+        return (np.zeros(part.shape or (), part.dtype) + getattr(part, "start", 0))[None].astype(part.dtype)
 
     rows = network.preprocess(network.as_tensors(one_row(space)))
     shape = {key: part.shape[1:] for key, part in rows.items()} if isinstance(rows, dict) else rows.shape[1:]

@@ -1,0 +1,138 @@
+"""Builds the parts, and does what concerns several of them: a change of settings, and the start of a run."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+
+import torch as th
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.utils import set_random_seed
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_double.learning.batch import Batch
+from sb3_double.options import OPTIONS
+from sb3_double.parts.actor import Actor
+from sb3_double.parts.building import make_policy
+from sb3_double.parts.collector import Collector
+from sb3_double.parts.generators import Generators
+from sb3_double.parts.hardware import require_compiler, warn_if_bfloat16_is_slower
+from sb3_double.parts.learner import Learner
+from sb3_double.parts.replay import Replay
+from sb3_double.parts.run import Run
+from sb3_double.replay.any_buffer import truncate
+from sb3_double.saving.codec import refuse_withheld
+from sb3_double.settings import Settings, Values
+
+_REMEDIES = {"on load": "Pass it to load or load_checkpoint", "never": "Build a new model"}
+
+
+class Parts:
+    replay: Replay
+    learner: Learner
+    actor: Actor
+
+    def __init__(self, settings: Settings, env: VecEnv | None) -> None:
+        self.run, self.generators = Run(settings), Generators()
+        self.collector = Collector(self.run, env)
+        self.withheld: Values = {}
+        """The entries of a file whose code was not trusted. Training needs them, and saving passes them on."""
+        self._global_seed: int | None = None
+
+    def build(self, device: th.device) -> None:
+        run, settings, generators = self.run, self.run.settings, self.generators
+        self.collector.prepare()
+        if settings.is_given("target_update_interval") and settings.task.n_envs > settings.target_update_interval:
+            warnings.warn(
+                "The number of environments used is greater than the target network update interval "
+                f"({settings.task.n_envs} > {settings.target_update_interval}), so it is copied at every step.",
+                stacklevel=4,
+            )
+        self.seed(settings.seed)
+        self.replay = Replay(run, self.collector, generators, device)
+        self.replay.follow_settings()
+        self.learner = Learner(make_policy(settings, generators.draw_seed()).to(device), run, generators)
+        self.actor = Actor(run, self.learner, generators)
+        if settings.precision == "bfloat16" and self.collector.env is not None:
+            warn_if_bfloat16_is_slower(self.learner.policy.q_net, device)
+
+    def seed(self, seed: int | None) -> None:
+        # Adding the steps keeps a loaded run from meeting the first episodes again.
+        seed = self._global_seed = None if seed is None else (seed + self.run.step) % 2**32
+        self.generators.seed(seed)
+        if seed is not None:
+            self.run.settings.task.action_space.seed(seed)
+            if self.collector.env is not None:
+                self.collector.env.seed(seed)
+
+    def change(self, values: Values) -> None:
+        """These values take effect at once, or none of them does."""
+        settings, is_built = self.run.settings.changed(values), hasattr(self, "learner")
+        for name in settings.differences(self.run.settings) if is_built else ():
+            if remedy := _REMEDIES.get(OPTIONS[name].change):
+                raise AttributeError(f"{name} cannot change once the model is built. {remedy}.")
+        self.run.change(settings, values)
+        self.withheld = {name: value for name, value in self.withheld.items() if name not in values}
+        if is_built:
+            self.learner.follow_settings()
+            self.replay.follow_settings()
+            if "seed" in values:
+                self.seed(settings.seed)
+
+    def start_run(self, n_steps: int, is_new: bool) -> None:
+        """Check that the agent can train, and choose its unset values."""
+        run, replay, device = self.run, self.replay, self.learner.policy.q_net.device
+        self._require_trainable()
+        if not run.is_offline:
+            self.collector.prepare()
+        if run.settings.compile:
+            require_compiler(device)
+        if device.type != replay.device.type or replay.device.index not in (None, device.index):
+            replay.device = replay.buffer.device = device  # after `policy.to(device)`
+            self.learner.move_to(device)
+        before = run.settings
+        replay.prepare(has_new_plan=run.start(n_steps, is_new, replay.n_logged))
+        names = run.settings.differences(before) if run.steps_of_all_runs else []
+        if run.settings.verbose and (names or not run.steps_of_all_runs):
+            print(f"Chosen for this run:\n{run.settings.explain(*names)}")
+        if self._global_seed is not None:
+            # For HER, dropout and environments that use the global generators. Building and loading leave them alone.
+            set_random_seed(self._global_seed, using_cuda=device.type == "cuda")
+            self._global_seed = None
+        if not run.is_offline and (is_new or self.collector.last_obs is None):
+            self.start_episodes()
+
+    def start_episodes(self) -> None:
+        """Reset the environments. The episodes that they were in count as cut off."""
+        truncate(self.replay.buffer)
+        self.actor.end_episodes(slice(None))
+        self.collector.reset()
+
+    def advance(self, n_steps: int) -> None:
+        if self.run.advance(n_steps):
+            self.learner.copy_target()
+
+    def can_train(self) -> bool:
+        self._require_trainable()
+        return not self.replay.is_refilling() and self.replay.can_draw()
+
+    def _require_trainable(self) -> None:
+        for name, value in self.withheld.items():
+            refuse_withheld(name, value)
+
+    def batches(
+        self, n_updates: int, batch_size: int, logger: Logger
+    ) -> Iterator[tuple[Batch, Callable[[th.Tensor], None]]]:
+        """Each update's batch, once the learner has seen it, and a function that takes its rows' new priorities."""
+        run, learner, copy_interval = self.run, self.learner, self.run.updates_between_copies()
+        for index, (batch, slots) in enumerate(self.replay.batches(n_updates, batch_size)):
+            if copy_interval and index and index % copy_interval == 0:
+                learner.copy_target()
+            if run.awaits_reward:  # a log, a loaded buffer or HER may have one before the environment does
+                run.has_seen_reward = bool(batch.rewards.any())
+            learner.observe(batch)
+            yield batch, functools.partial(self.replay.update_priorities, slots)
+            run.n_updates += 1
+        logger.record("train/n_updates", run.n_updates, exclude="tensorboard")
+        if run.settings.prioritized:
+            logger.record("train/priority_beta", run.beta)
+        learner.log.record_when_cheap(logger)

@@ -1,0 +1,58 @@
+"""Builds an agent's policy from its settings."""
+
+from gymnasium import spaces
+from stable_baselines3 import DQN
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.utils import FloatSchedule
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_double.learning.actions import count_actions, dials
+from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
+from sb3_double.networks.q_network import NETWORK_OPTIONS
+from sb3_double.networks.seeding import DrawingFrom
+from sb3_double.options import OPTIMIZERS
+from sb3_double.settings import Settings, Task
+
+POLICIES: dict[str, type[BasePolicy]] = {kind.__name__: kind for kind in (MlpPolicy, CnnPolicy, MultiInputPolicy)}
+_MOST_JOINT_ACTIONS = 100_000
+
+
+def own_policy(policy: type[BasePolicy], observation_space: spaces.Space) -> type[MlpPolicy]:
+    """SB3's own policies stand for ours, and any of ours takes a Dict."""
+    policy = {kind: POLICIES[name] for name, kind in DQN.policy_aliases.items()}.get(policy, policy)
+    if not issubclass(policy, MlpPolicy):
+        raise ValueError(
+            f"The policy {policy.__name__} must subclass MlpPolicy, CnnPolicy or MultiInputPolicy of sb3_double."
+        )
+    is_dict = isinstance(observation_space, spaces.Dict)
+    return MultiInputPolicy if is_dict and policy in (MlpPolicy, CnnPolicy) else policy
+
+
+def task_of(env: VecEnv | None, policy: type[BasePolicy]) -> Task:
+    """Without an environment it is a stand-in: as in SB3, a file is about to say what the task is."""
+    if env is None:
+        return Task(spaces.Discrete(1), spaces.Discrete(1), 1, own_policy(policy, spaces.Discrete(1)))
+    return Task(env.observation_space, env.action_space, env.num_envs, own_policy(policy, env.observation_space))
+
+
+def _check_branching(branching: bool | None, space: spaces.Space) -> None:
+    n_dials = len(dials(space)[0])
+    if branching and n_dials == 1:
+        raise ValueError(f"branching=True needs actions with several dimensions, not {space}.")
+    if not branching and n_dials > 1 and count_actions(space) > _MOST_JOINT_ACTIONS:
+        raise ValueError(
+            f"branching=False would need an output for each of over {_MOST_JOINT_ACTIONS:,} joint actions."
+        )
+
+
+def make_policy(settings: Settings, seed: int) -> MlpPolicy:
+    _check_branching(settings.branching, settings.task.action_space)
+    task, kwargs = settings.task, settings.policy_kwargs | {name: getattr(settings, name) for name in NETWORK_OPTIONS}
+    if settings.optimizer is not None:
+        kwargs["optimizer_class"] = OPTIMIZERS.get(settings.optimizer, settings.optimizer)
+    if settings.optimizer_kwargs is not None:
+        kwargs["optimizer_kwargs"] = settings.optimizer_kwargs
+    with DrawingFrom(seed):
+        return task.policy_class(
+            task.observation_space, task.action_space, FloatSchedule(settings.learning_rate), **kwargs
+        )

@@ -1,0 +1,103 @@
+"""The training environments: where they stand, what their wrappers do, and each of their steps as a transition."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from sb3_double.adapters import normalization, stepping
+from sb3_double.adapters.masks import current_masks, prepare_for_masks, with_masks
+from sb3_double.adapters.raw_inputs import describe
+from sb3_double.adapters.stepping import Rows
+from sb3_double.learning.actions import ActionLayout
+from sb3_double.parts.run import Run
+from sb3_double.settings import Values
+
+
+class Transition(NamedTuple):
+    """One step of all environments, without `VecNormalize`'s work."""
+
+    obs: Rows
+    next_obs: Rows
+    rewards: np.ndarray
+    infos: list[dict[str, Any]]
+
+
+class Collector:
+    def __init__(self, run: Run, env: VecEnv | None) -> None:
+        self.run, self.env = run, env
+        self.normalizer = unwrap_vec_normalize(env) if env else None
+        self.last_obs: Rows | None = None
+        """None if the environments must be reset before their next step."""
+        self.last_raw_obs: Rows | None = None
+        self._masks: np.ndarray | None = None
+        self._stored_inputs: Values | None = None
+        """What a file said of the wrappers, for as long as no environment knows better."""
+
+    def prepare(self) -> None:
+        """Refuse wrappers that would spoil the buffer."""
+        if self.env and self.normalizer:
+            normalization.require_outermost(self.normalizer, self.env)
+        if self.env and self.run.settings.action_masking:
+            prepare_for_masks(self.env)
+
+    def reset(self) -> None:
+        assert self.env is not None
+        self.last_obs = None
+        self._remember(stepping.checked_reset(self.env, self.normalizer, self.run.step + self.env.num_envs))
+
+    def look(self) -> tuple[Rows, np.ndarray | None]:
+        """The observations and the masks of the step that is about to be taken."""
+        assert self.env is not None and self.last_obs is not None
+        self._masks = current_masks(self.env, self.last_obs) if self.run.settings.action_masking else None
+        return self.last_obs, self._masks
+
+    def step(self, env: VecEnv, actions: np.ndarray) -> stepping.Step:
+        step = stepping.checked_step(env, actions, self.normalizer, self.run.step + env.num_envs)
+        self.run.step += env.num_envs
+        return step
+
+    def move_on(self, step: stepping.Step, layout: ActionLayout) -> Transition:
+        """Take the environments' new place, and say how they got there."""
+        (new_obs, rewards, dones, infos), normalizer = step, self.normalizer
+        obs = self.last_obs if normalizer is None else self.last_raw_obs
+        assert obs is not None
+        next_obs = stepping.true_next_observation(self._remember(new_obs), dones, infos, normalizer)
+        rewards = rewards if normalizer is None else normalizer.get_original_reward()
+        self.run.has_seen_reward = self.run.has_seen_reward or bool(np.any(rewards))
+        if self._masks is not None:
+            infos = with_masks(infos, self._masks, next_obs, dones, layout)
+        return Transition(obs, next_obs, rewards, infos)
+
+    def _remember(self, obs: Rows) -> Rows:
+        self.last_obs = stepping.copied(obs)
+        self.last_raw_obs = normalization.raw_observation(self.normalizer, self.last_obs)
+        return self.last_raw_obs
+
+    @property
+    def inputs(self) -> Values | None:
+        """The raw observations' space, and the pictures that a wrapper transposes."""
+        return describe(self.env) or self._stored_inputs
+
+    @property
+    def normalization(self) -> Values | None:
+        return normalization.get_state(self.normalizer) if self.normalizer else None
+
+    def state_dict(self) -> Values:
+        wrappers = {"inputs": self.inputs, "normalization": self.normalization}
+        return wrappers | {"last_obs": self.last_obs, "last_raw_obs": self.last_raw_obs}
+
+    def load_state_dict(self, state: Values, keeps_episodes: bool, is_exact: bool) -> None:
+        task, self._stored_inputs = self.run.settings.task, state["inputs"]
+        if self.env is None and state["normalization"]:
+            self.normalizer = normalization.rebuilt(state["normalization"], task.observation_space, task.action_space)
+        normalization.set_state(self.normalizer, state["normalization"], is_exact)
+        if self.env is None and self.normalizer and self.normalizer.norm_obs:
+            warnings.warn(
+                "This model expects observations from VecNormalize. Give one to load or set_env, and it gets the "
+                "stored statistics. Or pass each observation through model.get_vec_normalize_env().normalize_obs.",
+                stacklevel=5,
+            )
+        if keeps_episodes:
+            self.last_obs, self.last_raw_obs = state["last_obs"], state["last_raw_obs"]

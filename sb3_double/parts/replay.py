@@ -1,0 +1,127 @@
+"""Owns the buffer, which is ours or any with SB3's interface, and draws the batches from it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.her import HerReplayBuffer
+
+from sb3_double.learning.batch import Batch
+from sb3_double.parts.collector import Collector
+from sb3_double.parts.generators import Generators
+from sb3_double.parts.run import Run
+from sb3_double.replay import TimelineReplayBuffer
+from sb3_double.replay.any_buffer import as_batch, has_windows, is_foreign, truncate
+from sb3_double.replay.buffer import Terms
+from sb3_double.replay.foreign import reserved_bytes
+from sb3_double.replay.memory import require_memory
+from sb3_double.settings import Values
+
+
+class Replay:
+    def __init__(self, run: Run, collector: Collector, generators: Generators, device: th.device) -> None:
+        self.run, self.collector, self.generators, self.device = run, collector, generators, device
+        self.buffer = self.make_buffer()
+        self.n_logged = 0
+        """The slots that logs have taken."""
+
+    @property
+    def _own_buffer(self) -> TimelineReplayBuffer | None:
+        """Only ours has priorities, masks and a part for each estimator. Users may replace it at any time."""
+        buffer = self.buffer
+        return buffer if isinstance(buffer, TimelineReplayBuffer) and not is_foreign(type(buffer)) else None
+
+    def make_buffer(self, size: int | None = None) -> ReplayBuffer:
+        """An empty one, of this size or of the settings'."""
+        settings, task = self.run.settings, self.run.settings.task
+        kind, kwargs = settings.replay_buffer_class or TimelineReplayBuffer, dict(settings.replay_buffer_kwargs)
+        if issubclass(kind, HerReplayBuffer):
+            kwargs["env"] = self.collector.env
+        if not is_foreign(kind):
+            kwargs |= {name: getattr(settings, name) for name in ("prioritized", "partition", "compress_frames")}
+            kwargs |= {"n_streams": settings.n_minibatches, "action_masking": settings.action_masking}
+            kwargs |= {"alpha": settings.priority_alpha or 0.0, "seed": self.generators.draw_seed()}
+        return kind(
+            size or settings.buffer_size,
+            task.observation_space,
+            task.action_space,
+            device=self.device,
+            n_envs=task.n_envs,
+            optimize_memory_usage=settings.optimize_memory_usage,
+            **kwargs,
+        )
+
+    def adopt(self, buffer: ReplayBuffer, truncates: bool = False) -> None:
+        """Take this buffer, which may have another size than was asked for, so that nothing is lost."""
+        self.buffer, settings = buffer, self.run.settings
+        if buffer.buffer_size != settings.buffer_size // buffer.n_envs:
+            self.run.settings = settings.with_value("buffer_size", buffer.buffer_size * buffer.n_envs)
+        self.follow_settings()
+        if truncates:
+            truncate(buffer)
+
+    def follow_settings(self) -> None:
+        """SB3's `sample` takes no γ and no n, and reads them from the buffer."""
+        settings = self.run.settings
+        if has_windows(type(self.buffer)):
+            # SB3 documents `replay_buffer_kwargs` as the place for a custom buffer's n.
+            n_steps = settings.n_steps if settings.n_steps > 1 else settings.replay_buffer_kwargs.get("n_steps", 1)
+            vars(self.buffer).update(gamma=settings.gamma, n_steps=n_steps)
+
+    def resize(self, size: int) -> None:
+        """If that is possible and loses nothing."""
+        if isinstance(self.buffer, TimelineReplayBuffer):
+            self.buffer.resize(size)
+        self.adopt(self.buffer)
+
+    def prepare(self, has_new_plan: bool) -> None:
+        """A run is about to start."""
+        buffer, settings = self.buffer, self.run.settings
+        if has_new_plan and not settings.is_given("buffer_size"):
+            self.resize(buffer.buffer_size * buffer.n_envs if self.run.is_offline else settings.buffer_size)
+        if isinstance(buffer, HerReplayBuffer):
+            buffer.env = self.collector.env
+        if reserved := reserved_bytes(buffer):
+            require_memory(reserved * (1 - buffer.size() / buffer.buffer_size), buffer.buffer_size * buffer.n_envs)
+
+    def can_draw(self) -> bool:
+        if own := self._own_buffer:
+            return own.can_draw()
+        # HER samples from finished episodes only.
+        return bool(self.buffer.ep_length.any() if isinstance(self.buffer, HerReplayBuffer) else self.buffer.size())
+
+    def is_refilling(self) -> bool:
+        """A run that goes on without its buffer first fills a new one, with the policy that it has learned."""
+        run, buffer = self.run, self.buffer
+        needed = min(max(run.settings.learning_starts, run.settings.batch_size), run.step - buffer.n_envs)
+        return not run.is_offline and not buffer.full and buffer.size() * buffer.n_envs < needed
+
+    def batches(self, n_updates: int, batch_size: int) -> Iterator[tuple[Batch, np.ndarray | None]]:
+        """A batch for each update, and the slots by which `update_priorities` finds its rows again."""
+        settings, normalizer = self.run.settings, self.collector.normalizer
+        if (own := self._own_buffer) is None:
+            return ((self._sampled_batch(batch_size), None) for _ in range(n_updates))
+        own.require_sampling(settings.n_minibatches, settings.prioritized, settings.partition, settings.action_masking)
+        if settings.prioritized and own.alpha != settings.priority_alpha:
+            own.set_alpha(settings.priority_alpha)
+        terms = Terms(settings.gamma, settings.n_steps, self.run.beta, normalizer)
+        return own.batches(n_updates, batch_size, self.generators.replay, terms)
+
+    def _sampled_batch(self, batch_size: int) -> Batch:
+        settings, normalizer = self.run.settings, self.collector.normalizer
+        self.follow_settings()
+        # One call per estimator: HER puts real rows before relabelled ones, so halves of a sample would differ.
+        samples = [self.buffer.sample(batch_size, env=normalizer) for _ in range(settings.n_minibatches)]
+        return as_batch(samples, self.buffer, settings.gamma)
+
+    def update_priorities(self, slots: np.ndarray | None, priorities: th.Tensor) -> None:
+        if self.run.settings.prioritized and slots is not None and (own := self._own_buffer):
+            own.update_priorities(slots, priorities.cpu().numpy())
+
+    def state_dict(self) -> Values:
+        """The buffer is a member of its own, which only a checkpoint has."""
+        return {"n_logged": self.n_logged}
+
+    def load_state_dict(self, state: Values) -> None:
+        self.n_logged = state["n_logged"]

@@ -1,0 +1,98 @@
+"""The settings that contradict each other, and which of them may give way."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from stable_baselines3.common.type_aliases import TrainFrequencyUnit
+
+from sb3_double.options import OPTIONS
+from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
+from sb3_double.replay.any_buffer import has_windows, is_foreign
+from sb3_double.settings.draft import Draft
+
+
+class Conflict(NamedTuple):
+    """Of `may_give_way`, one returns to its default if another of the names stands higher. Else it is an error."""
+
+    message: str
+    may_give_way: tuple[str, ...] = ()
+    firm: tuple[str, ...] = ()
+
+
+def conflicts(settings: Draft) -> Iterator[Conflict]:
+    for find in (_of_estimators, _of_parts, _of_buffer, _of_policy_kwargs):
+        yield from find(settings)
+
+
+def _either(first: str, second: str, reason: str = "") -> Conflict:
+    return Conflict(reason or f"Pass {first} or {second}, not both.", (first, second))
+
+
+def _of_estimators(settings: Draft) -> Iterator[Conflict]:
+    count, rule = settings.n_estimators, settings.target_rule
+    if count == 1:
+        compares = ["target_rule"] if rule in ("min_of_max", "td3", "maxmin") else []
+        for name in ("shared_layers", "identical_init", "shared_batch", "partition", *compares):
+            if value := getattr(settings, name):
+                yield Conflict(f"{name}={value!r} needs n_estimators of 2 or more.", (name,), ("n_estimators",))
+    if count > 2 and rule in ("double", "min_of_max", "td3"):
+        yield Conflict(f"n_estimators={count} needs target_rule='maxmin' or your own: {rule!r} is defined for 2.")
+    if settings.shared_batch and settings.identical_init:
+        reason = "With identical_init and shared_batch the estimators would stay equal for ever. Set one to False."
+        yield _either("shared_batch", "identical_init", reason)
+    if settings.shared_batch and settings.partition:
+        reason = "partition gives each estimator its own transitions, so it needs shared_batch=False."
+        yield _either("shared_batch", "partition", reason)
+
+
+def _of_parts(settings: Draft) -> Iterator[Conflict]:
+    if settings.n_atoms and settings.n_quantiles:
+        yield _either("n_atoms", "n_quantiles")
+    for name, option in OPTIONS.items():
+        if option.needs and (value := getattr(settings, name)) is not None and not getattr(settings, option.needs):
+            yield Conflict(f"{name}={value!r} has no effect without {option.needs}.", (name,), (option.needs,))
+    if settings.loss and (settings.n_atoms or settings.n_quantiles):
+        # The distribution is firm, or a study that gave all its agents one loss would turn C51 into plain DQN.
+        reason = f"loss={settings.loss!r} is for scalar values. n_atoms and n_quantiles bring their own loss."
+        yield Conflict(reason, ("loss",), ("n_atoms", "n_quantiles"))
+    if settings.exploration_steps and settings.is_given("exploration_fraction"):
+        yield _either("exploration_steps", "exploration_fraction")
+    if settings.eager and settings.compile:
+        yield _either("eager", "compile", "eager=True contradicts compile=True.")
+    v_min, v_max = settings.v_min, settings.v_max
+    if (v_min is None) != (v_max is None) or (v_min is not None and v_min >= v_max):
+        yield Conflict(f"Pass both v_min and v_max, with v_min below v_max, not {v_min} and {v_max}.")
+
+
+def _of_buffer(settings: Draft) -> Iterator[Conflict]:
+    kind, n_envs = settings.replay_buffer_class or TimelineReplayBuffer, settings.task.n_envs
+    if settings.buffer_size < n_envs:
+        yield Conflict(f"buffer_size={settings.buffer_size} cannot hold one step of {n_envs} environments.")
+    if n_envs > 1 and settings.train_freq.unit == TrainFrequencyUnit.EPISODE:
+        yield Conflict(f"train_freq in episodes needs a single environment, not {n_envs}.")
+    if issubclass(kind, PrioritizedReplayBuffer) and not settings.prioritized:
+        reason = "prioritized=False contradicts replay_buffer_class=PrioritizedReplayBuffer."
+        yield Conflict(reason, ("replay_buffer_class",), ("prioritized",))
+    if kind in (TimelineReplayBuffer, PrioritizedReplayBuffer):
+        for key in settings.replay_buffer_kwargs.keys() - {"handle_timeout_termination"}:
+            yield Conflict(f"replay_buffer_kwargs cannot take {key!r}: the agent's own arguments configure the buffer.")
+    if is_foreign(kind):
+        for name in ("prioritized", "partition", "action_masking", "compress_frames"):
+            if getattr(settings, name):
+                reason = f"{name} needs the default buffer's sampling, which {kind.__name__} replaces."
+                yield Conflict(reason, (name,), ("replay_buffer_class",))
+        if settings.n_steps > 1 and not has_windows(kind):
+            reason = f"n_steps={settings.n_steps} needs n-step returns, which {kind.__name__} does not give."
+            yield Conflict(reason, ("n_steps",), ("replay_buffer_class",))
+
+
+def _of_policy_kwargs(settings: Draft) -> Iterator[Conflict]:
+    policy_kwargs = settings.policy_kwargs
+    for name in policy_kwargs.keys() & OPTIONS.keys() - {"optimizer_kwargs"}:
+        yield Conflict(f"Pass {name} to the agent itself, not in policy_kwargs.")
+    for name, key in (("optimizer", "optimizer_class"), ("optimizer_kwargs", "optimizer_kwargs")):
+        if getattr(settings, name) is not None and key in policy_kwargs:
+            yield Conflict(f"Pass {name} or policy_kwargs[{key!r}], not both.", (name,), ("policy_kwargs",))
+    widths = policy_kwargs.get("net_arch") or []
+    if not isinstance(widths, list | tuple) or not all(hasattr(width, "__index__") and width > 0 for width in widths):
+        yield Conflict(f"net_arch must be a list of layer widths above 0, not {widths!r}.")
