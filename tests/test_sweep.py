@@ -138,7 +138,7 @@ def test_a_nested_setting_keeps_its_neighbours(tmp_path, algo, sweep):
 
 def test_null_schedules_and_mappings_as_values(tmp_path):
     unset, linear = (built(cell, tmp_path) for cell in cells("sweep: {learning_rate: [null, lin_1e-3]}"))
-    assert ("learning_rate" in unset.settings.given, linear.lr_schedule(0.5)) == (False, 5e-4)
+    assert (unset.settings.is_given("learning_rate"), linear.lr_schedule(0.5)) == (False, 5e-4)
     found = cells("sweep: {n_atoms: [null, 11], policy_kwargs: [{net_arch: []}]}", algos="rainbow")
     assert [(model.n_atoms, model.policy.net_arch) for model in (built(cell, tmp_path) for cell in found)] == [
         (None, []),

@@ -81,7 +81,7 @@ def as_vec_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecE
         env = SpacesOnly(env.observation_space, env.action_space)
     if isinstance(env, gym.Env | VecEnv):
         env = with_flat_observations(env)
-    vec_env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)
+    vec_env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)  # noqa: SLF001
     if not isinstance(vec_env.action_space, ACTION_SPACES):
         raise ValueError(
             f"Q-learning needs Discrete, MultiDiscrete or MultiBinary actions, not {vec_env.action_space}. "

@@ -1,6 +1,7 @@
 """The attributes that SB3 and its users know. Each is a view of the part that owns the value."""
 
 import contextlib
+from collections.abc import Callable
 from operator import attrgetter
 from typing import Any
 
@@ -29,7 +30,7 @@ COUNTERS = {
 """SB3's name for each field of `Run`."""
 
 
-def _view(path: str) -> Any:  # it has the type that SB3 declares
+def _view(path: str) -> Any:  # noqa: ANN401  # it has the type that SB3 declares
     part, _, name = path.rpartition(".")
 
     def write(model: "StockAttributes", value: object) -> None:
@@ -39,7 +40,7 @@ def _view(path: str) -> Any:  # it has the type that SB3 declares
     return property(attrgetter(f"parts.{path}"), write, lambda model: write(model, None))
 
 
-def _option(name: str, read: Any = None) -> Any:
+def _option(name: str, read: Callable[["StockAttributes"], object] | None = None) -> Any:  # noqa: ANN401
     """Makes `model.gamma = 0.9` a change of the settings, which is checked and takes effect, or is refused."""
 
     def write(model: "StockAttributes", value: object) -> None:

@@ -65,7 +65,7 @@ def _own_attributes(model: StockAttributes, attributes: Values, excluded: set[st
     return {name: value for name, value in attributes.items() if is_own(name)}
 
 
-def _without_numpy_scalars(value: Any) -> Any:
+def _without_numpy_scalars(value: Any) -> Any:  # noqa: ANN401
     """Torch's safe loader refuses them, and an optimizer's settings often come from NumPy."""
     if isinstance(value, dict):
         return {key: _without_numpy_scalars(item) for key, item in value.items()}

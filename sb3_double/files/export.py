@@ -18,6 +18,7 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from torch import Tensor, nn
 
@@ -38,7 +39,7 @@ class _Normalize(nn.Module):
     mean: Tensor
     deviation: Tensor
 
-    def __init__(self, tracker: Any, normalizer: VecNormalize) -> None:
+    def __init__(self, tracker: RunningMeanStd, normalizer: VecNormalize) -> None:
         super().__init__()
         self.register_buffer("mean", th.tensor(tracker.mean))
         self.register_buffer("deviation", th.tensor(np.sqrt(tracker.var + normalizer.epsilon)))

@@ -243,7 +243,7 @@ def _layers(root: nn.Module) -> list[Any]:
     """As `modules()`, which also makes up names and so takes five times as long. This runs at every plain step."""
     layers: list[Any] = [root]
     for layer in layers:
-        layers += [child for child in layer._modules.values() if child is not None]
+        layers += [child for child in layer._modules.values() if child is not None]  # noqa: SLF001
     return layers
 
 
@@ -253,7 +253,7 @@ def _set_mode(module: nn.Module, mode: bool) -> None:
         module.train(mode)
         return
     vars(module)["training"] = mode
-    for child in module._modules.values():
+    for child in module._modules.values():  # noqa: SLF001
         if child is not None:
             _set_mode(child, mode)
 

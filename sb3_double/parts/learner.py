@@ -133,7 +133,8 @@ class Learner:
 
     def prepare(self) -> None:
         """Build the loss, and again whenever a network or a setting that it rests on has been replaced."""
-        settings, networks = self.run.settings, self.policy._modules  # as attributes they take microseconds to find
+        # As attributes, the networks take microseconds to find.
+        settings, networks = self.run.settings, self.policy._modules  # noqa: SLF001
         if (conservative := settings.conservative) is None:
             conservative = offline_weight(settings.gamma) if self.run.is_offline else 0.0
         arguments: Any = (

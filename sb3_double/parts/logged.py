@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_double.adapters.masks import KEY, as_mask, has_mask_key, mask_in
@@ -62,7 +63,7 @@ def _masks(episodes: Sequence[Any], log: Log, space: spaces.Space, action_space:
     return masks
 
 
-def _masks_in(infos: Any, episode: int) -> Any:
+def _masks_in(infos: Mapping[str, Any] | Sequence[Mapping[str, Any]], episode: int) -> ArrayLike:
     try:
         if not isinstance(infos, Mapping):
             return [as_mask(info[KEY]) for info in infos]

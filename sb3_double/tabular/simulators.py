@@ -103,7 +103,7 @@ def make_simulator(env: gym.Env, n_runs: int, rng: np.random.Generator) -> Table
     time_limit = np.inf
     while type(task) in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
         if isinstance(task, TimeLimit):
-            time_limit = min(time_limit, task._max_episode_steps)  # only a registered task has it in public
+            time_limit = min(time_limit, task._max_episode_steps)  # noqa: SLF001
         task = task.env
     dynamics = type(task).reset, type(task).step
     if any(dynamics == (known.reset, known.step) for known in (FiniteMDPEnv, FrozenLakeEnv, CliffWalkingEnv)):

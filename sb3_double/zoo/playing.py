@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -24,7 +25,7 @@ def for_our_agents_too(create_test_env: Callable[..., VecEnv]) -> Callable[..., 
 
     @functools.wraps(create_test_env)
     def create(*args: Any, **kwargs: Any) -> VecEnv:
-        caller = sys._getframe(1)
+        caller = sys._getframe(1)  # noqa: SLF001
         command = caller.f_globals
         if getattr(command.get("__spec__"), "name", "") not in ("rl_zoo3.enjoy", "rl_zoo3.record_video"):
             return create_test_env(*args, **kwargs)
@@ -47,5 +48,7 @@ def for_our_agents_too(create_test_env: Callable[..., VecEnv]) -> Callable[..., 
 
 def _load(agent: type[ComposedDQN], played_env: VecEnv, *args: Any, **kwargs: Any) -> ComposedDQN | Masked:
     kwargs.pop("env", None)  # which only training needs
-    model = agent.load(*args, **kwargs)
-    return Masked(model, played_env) if model.action_masking else model
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "This model expects observations from VecNormalize")  # the Zoo sees to that
+        model = agent.load(*args, **kwargs)
+    return Masked(model, played_env) if model.settings.action_masking else model

@@ -77,7 +77,7 @@ def _refuse_number(text: str, node: Node) -> None:
     raise MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
 
-def parse_yaml(content: bytes | str, source: object, key: str = "") -> Any:
+def parse_yaml(content: bytes | str, source: object, key: str = "") -> Any:  # noqa: ANN401
     """:param key: the name of the setting, if the content is only its value"""
     reader: Any = YAML(typ="safe", pure=True)
     reader.root_key = key

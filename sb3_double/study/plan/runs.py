@@ -117,7 +117,7 @@ class Run:
         write_json(self.folder / RECORD, asdict(record))
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path) -> Any:  # noqa: ANN401
     try:
         return json.loads(path.read_bytes())
     except ValueError as error:
