@@ -190,6 +190,8 @@ class ComposedDQN(StockAttributes):
             if run.step >= run.last_step and run.settings.exploration_steps:
                 continue_training = False
                 break
+            if collector.has_lost_its_place():
+                self.parts.start_episodes()
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             try:
                 new_obs, rewards, dones, infos = collector.step(env, actions)

@@ -36,6 +36,10 @@ def _from_2(data: Values) -> Values:
     settings, given = data["settings"] | {"exploration_schedule": data.get("own_exploration")}, set(data["given"])
     if settings.get("exploration_steps"):
         given.discard("exploration_fraction")
+    if (settings.get("optimizer_kwargs") or settings.get("policy_kwargs", {}).get("optimizer_kwargs") or {}).get(
+        "weight_decay"
+    ):
+        settings["weight_decay"] = 0.0  # it came on top of the optimizer's
     origins = {name: "run" if name in _CHOSEN_FOR_EACH_RUN_IN_2 else "default" for name in settings}
     plan = {
         "is_offline": clock.get("is_offline_run", False),

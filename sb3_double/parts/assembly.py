@@ -98,7 +98,7 @@ class Parts:
             # For HER, dropout and environments that use the global generators. Building and loading leave them alone.
             set_random_seed(self._global_seed, using_cuda=device.type == "cuda")
             self._global_seed = None
-        if not run.is_offline and (is_new or self.collector.last_obs is None):
+        if not run.is_offline and (is_new or self.collector.has_lost_its_place()):
             self.start_episodes()
 
     def start_episodes(self) -> None:

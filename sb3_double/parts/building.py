@@ -10,8 +10,8 @@ from sb3_double.learning.actions import count_actions, dials
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import NETWORK_OPTIONS
 from sb3_double.networks.seeding import DrawingFrom
-from sb3_double.options import OPTIMIZERS
 from sb3_double.settings import Settings, Task
+from sb3_double.settings.optimizers import default_decay, optimizer_of
 
 POLICIES: dict[str, type[BasePolicy]] = {kind.__name__: kind for kind in (MlpPolicy, CnnPolicy, MultiInputPolicy)}
 _MOST_JOINT_ACTIONS = 100_000
@@ -48,10 +48,11 @@ def _check_branching(branching: bool | None, space: spaces.Space) -> None:
 def make_policy(settings: Settings, seed: int) -> MlpPolicy:
     _check_branching(settings.branching, settings.task.action_space)
     task, kwargs = settings.task, settings.policy_kwargs | {name: getattr(settings, name) for name in NETWORK_OPTIONS}
-    if settings.optimizer is not None:
-        kwargs["optimizer_class"] = OPTIMIZERS.get(settings.optimizer, settings.optimizer)
-    if settings.optimizer_kwargs is not None:
-        kwargs["optimizer_kwargs"] = settings.optimizer_kwargs
+    kind, arguments = optimizer_of(settings)
+    if kind:
+        kwargs["optimizer_class"] = kind
+    if arguments or default_decay(kind):  # the option `weight_decay` has taken that default's place
+        kwargs["optimizer_kwargs"] = ({"weight_decay": 0.0} if default_decay(kind) else {}) | arguments
     with DrawingFrom(seed):
         return task.policy_class(
             task.observation_space, task.action_space, FloatSchedule(settings.learning_rate), **kwargs

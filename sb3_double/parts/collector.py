@@ -8,6 +8,7 @@ from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_double.adapters import normalization, stepping
 from sb3_double.adapters.masks import current_masks, prepare_for_masks, with_masks
+from sb3_double.adapters.odometer import Odometer
 from sb3_double.adapters.raw_inputs import describe
 from sb3_double.adapters.stepping import Rows
 from sb3_double.learning.actions import ActionLayout
@@ -25,6 +26,8 @@ class Transition(NamedTuple):
 
 
 class Collector:
+    _raw_step: tuple[Rows, Rows, np.ndarray]
+
     def __init__(self, run: Run, env: VecEnv | None) -> None:
         self.run, self.env = run, env
         self.normalizer = unwrap_vec_normalize(env) if env else None
@@ -32,6 +35,7 @@ class Collector:
         """None if the environments must be reset before their next step."""
         self.last_raw_obs: Rows | None = None
         self._masks: np.ndarray | None = None
+        self._odometer: Odometer | None = None
         self._stored_inputs: Values | None = None
         """What a file said of the wrappers, for as long as no environment knows better."""
 
@@ -41,11 +45,21 @@ class Collector:
             normalization.require_outermost(self.normalizer, self.env)
         if self.env and self.run.settings.action_masking:
             prepare_for_masks(self.env)
+        if self.env and (self._odometer is None or self._odometer.env is not self.env):
+            self._odometer = Odometer(self.env)
+
+    def has_lost_its_place(self) -> bool:
+        """Whether the environments are elsewhere than `last_obs` says, because someone else has used them."""
+        return self.last_obs is None or (self._odometer is not None and self._odometer.has_moved())
 
     def reset(self) -> None:
-        assert self.env is not None
+        assert self.env is not None and self._odometer is not None
         self.last_obs = None
-        self._remember(stepping.checked_reset(self.env, self.normalizer, self.run.step + self.env.num_envs))
+        self.last_obs = stepping.copied(
+            stepping.checked_reset(self.env, self.normalizer, self.run.step + self.env.num_envs)
+        )
+        self.last_raw_obs = normalization.raw_observation(self.normalizer, self.last_obs)
+        self._odometer.mark()
 
     def look(self) -> tuple[Rows, np.ndarray | None]:
         """The observations and the masks of the step that is about to be taken."""
@@ -54,26 +68,31 @@ class Collector:
         return self.last_obs, self._masks
 
     def step(self, env: VecEnv, actions: np.ndarray) -> stepping.Step:
-        step = stepping.checked_step(env, actions, self.normalizer, self.run.step + env.num_envs)
+        """Callbacks run before the step is stored, and may use the environment. So all of the step is read out now."""
+        normalizer = self.normalizer
+        new_obs, rewards, dones, infos = stepping.checked_step(env, actions, normalizer, self.run.step + env.num_envs)
         self.run.step += env.num_envs
-        return step
+        new_obs = stepping.copied(new_obs)
+        if normalizer is not None:
+            raw_obs = normalization.raw_observation(normalizer, new_obs)
+            next_obs = stepping.true_next_observation(raw_obs, dones, infos, normalizer)
+            self._raw_step = raw_obs, next_obs, normalizer.get_original_reward()
+        if self._odometer is not None:
+            self._odometer.mark()
+        return new_obs, rewards, dones, infos
 
     def move_on(self, step: stepping.Step, layout: ActionLayout) -> Transition:
         """Take the environments' new place, and say how they got there."""
-        (new_obs, rewards, dones, infos), normalizer = step, self.normalizer
-        obs = self.last_obs if normalizer is None else self.last_raw_obs
-        assert obs is not None
-        next_obs = stepping.true_next_observation(self._remember(new_obs), dones, infos, normalizer)
-        rewards = rewards if normalizer is None else normalizer.get_original_reward()
+        new_obs, rewards, dones, infos = step
+        if self.normalizer is None:
+            obs, raw_obs, next_obs = self.last_obs, new_obs, stepping.true_next_observation(new_obs, dones, infos, None)
+        else:
+            obs, (raw_obs, next_obs, rewards) = self.last_raw_obs, self._raw_step
+        self.last_obs, self.last_raw_obs = new_obs, raw_obs
         self.run.has_seen_reward = self.run.has_seen_reward or bool(np.any(rewards))
         if self._masks is not None:
             infos = with_masks(infos, self._masks, next_obs, dones, layout)
         return Transition(obs, next_obs, rewards, infos)
-
-    def _remember(self, obs: Rows) -> Rows:
-        self.last_obs = stepping.copied(obs)
-        self.last_raw_obs = normalization.raw_observation(self.normalizer, self.last_obs)
-        return self.last_raw_obs
 
     @property
     def inputs(self) -> Values | None:

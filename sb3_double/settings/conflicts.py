@@ -9,6 +9,7 @@ from sb3_double.options import OPTIONS
 from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
 from sb3_double.replay.any_buffer import has_windows, is_foreign
 from sb3_double.settings.draft import Draft
+from sb3_double.settings.optimizers import optimizer_of
 
 
 class Conflict(NamedTuple):
@@ -93,6 +94,9 @@ def _of_policy_kwargs(settings: Draft) -> Iterator[Conflict]:
     for name, key in (("optimizer", "optimizer_class"), ("optimizer_kwargs", "optimizer_kwargs")):
         if getattr(settings, name) is not None and key in policy_kwargs:
             yield Conflict(f"Pass {name} or policy_kwargs[{key!r}], not both.", (name,), ("policy_kwargs",))
+    if settings.weight_decay and optimizer_of(settings)[1].get("weight_decay"):
+        reason = "Pass weight_decay to the agent or to the optimizer, not to both."
+        yield Conflict(reason, ("weight_decay",), ("optimizer_kwargs", "policy_kwargs"))
     widths = policy_kwargs.get("net_arch") or []
     if not isinstance(widths, list | tuple) or not all(hasattr(width, "__index__") and width > 0 for width in widths):
         yield Conflict(f"net_arch must be a list of layer widths above 0, not {widths!r}.")

@@ -15,6 +15,7 @@ from sb3_double.networks.extractors import GridExtractor, is_grid, is_picture
 from sb3_double.networks.policies import CnnPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import USUAL_WIDTH
 from sb3_double.settings.draft import DEFAULT_TIMESTEPS, Draft, Origin, Rule
+from sb3_double.settings.optimizers import default_decay, optimizer_of
 
 RULES: dict[str, Rule] = {}
 
@@ -95,6 +96,13 @@ def noisy_sigma(settings: Draft) -> float | None:
 def exploration_final_eps(settings: Draft) -> float:
     """0.05, or 0 where noisy layers explore."""
     return 0.0 if settings.noisy else 0.05
+
+
+@_rule("default", "optimizer", "optimizer_kwargs")
+def weight_decay(settings: Draft) -> float:
+    """It stands in for the optimizer's own default, which would otherwise come on top."""
+    kind, arguments = optimizer_of(settings)
+    return 0.0 if "weight_decay" in arguments else default_decay(kind)
 
 
 # By the run

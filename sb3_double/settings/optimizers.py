@@ -1,0 +1,26 @@
+"""The optimizer, which may be named by an option or, as in SB3, in `policy_kwargs`."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import torch as th
+
+from sb3_double.options import OPTIMIZERS
+
+MakeOptimizer = Callable[..., th.optim.Optimizer]
+
+
+class _HasOptions(Protocol):
+    def __getattr__(self, name: str) -> Any: ...
+
+
+def optimizer_of(settings: _HasOptions) -> tuple[MakeOptimizer | None, dict[str, Any]]:
+    """Its class, unless that is left to the policy, and the arguments that were given for it."""
+    kind = OPTIMIZERS.get(settings.optimizer, settings.optimizer) or settings.policy_kwargs.get("optimizer_class")
+    return kind, settings.optimizer_kwargs or settings.policy_kwargs.get("optimizer_kwargs") or {}
+
+
+def default_decay(kind: MakeOptimizer | None) -> float:
+    parameter = inspect.signature(kind).parameters.get("weight_decay") if kind else None
+    return parameter.default if parameter and isinstance(parameter.default, float) else 0.0
