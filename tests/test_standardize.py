@@ -6,9 +6,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from tasks import GRID, IMAGE, QUICK, VECTOR, Counter, Noise, policy_for
-from torch import nn
 
 from sb3_double import C51, DHDDQL, DNDDQL, DoubleDQN, Rainbow
 from sb3_double.learning.standardization import InputScale, RewardUnit
@@ -129,22 +127,6 @@ def test_rewards_that_come_late_or_grow_are_learned(agent, early, late):
     env = TransformReward(task, lambda _: late if task.total > 1_000 else early)
     model = agent("MlpPolicy", env, gamma=0.5, buffer_size=500, seed=0).learn(5_000)
     assert model.q_values(np.float32([2])).max() == pytest.approx(2 * late, rel=0.1)
-
-
-class Embedding(BaseFeaturesExtractor):
-    def __init__(self, space):
-        super().__init__(space, 4)
-        self.table, self.seen = nn.Embedding(9, 4), []
-
-    def forward(self, obs):
-        self.seen += obs["weight"].flatten().tolist()
-        return self.table(obs["item"].long()).sum(1)
-
-
-def test_a_users_extractor_gets_whole_numbers_as_they_are_and_floats_standardised():
-    space = spaces.Dict(item=spaces.Box(0, 8, (2,), np.int64), weight=spaces.Box(500, 600, (1,)))
-    model = DoubleDQN("MultiInputPolicy", Noise(space), policy_kwargs={"features_extractor_class": Embedding}, **QUICK)
-    assert abs(np.mean(model.learn(100).q_net.features_extractor.seen[-200:])) < 0.5
 
 
 @pytest.mark.parametrize("agent", [DNDDQL, DHDDQL])

@@ -7,6 +7,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_double.adapters.normalization import Statistics, get_statistics, raw_observation, set_statistics
+from sb3_double.networks.rows import require_known_classes
 
 Rows = Any
 """An observation of each environment: an array or a tensor, or a dict of them."""
@@ -15,25 +16,29 @@ Step = tuple[Rows, np.ndarray, np.ndarray, list[dict[str, Any]]]
 
 def checked_reset(env: VecEnv, normalizer: VecNormalize | None, step: int) -> Rows:
     statistics, obs = get_statistics(normalizer) if normalizer else None, env.reset()
-    _check((obs, np.zeros(0), np.zeros(0, bool), []), normalizer, statistics, step)
+    _check((obs, np.zeros(0), np.zeros(0, bool), []), env, normalizer, statistics, step)
     return obs
 
 
 def checked_step(env: VecEnv, actions: np.ndarray, normalizer: VecNormalize | None, step: int) -> Step:
     statistics, result = get_statistics(normalizer) if normalizer else None, env.step(actions)
-    _check(result, normalizer, statistics, step)
+    _check(result, env, normalizer, statistics, step)
     return result
 
 
-def _check(result: Step, normalizer: VecNormalize | None, statistics: Statistics | None, step: int) -> None:
+def _check(
+    result: Step, env: VecEnv, normalizer: VecNormalize | None, statistics: Statistics | None, step: int
+) -> None:
     """Refuses a step that would spoil the buffer, and puts the normalisation back to its `statistics` before it."""
     new_obs, rewards, dones, infos = result
     try:
         # Normalisation would clip an infinity, and spread a NaN to every environment.
         require_finite("reward", normalizer.get_original_reward() if normalizer and infos else rewards, step)
         require_finite("observation", raw_observation(normalizer, new_obs), step)
+        require_known_classes(new_obs, env.observation_space)
         for index, last_obs in last_observations(dones, infos):
             require_finite("observation", last_obs, step, index)
+            require_known_classes(last_obs, env.observation_space)
     except ValueError:
         if normalizer and statistics:
             set_statistics(normalizer, statistics)

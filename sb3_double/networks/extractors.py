@@ -122,6 +122,21 @@ KNOWN_EXTRACTORS = {
 }
 
 
+def layer_names(space: spaces.Dict) -> list[str]:
+    """The keys, but for those that torch refuses as the name of a layer, such as "arm.angle" or "items"."""
+    return [
+        key if isinstance(key, str) and key and "." not in key and not hasattr(nn.ModuleDict(), key) else f"#{index}"
+        for index, key in enumerate(space)
+    ]
+
+
+def as_known_extractors_read(space: spaces.Space) -> spaces.Space:
+    """SB3's extractors name their layers after the keys, and miscount a `MultiDiscrete` with several axes."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict(list(zip(layer_names(space), map(as_known_extractors_read, space.values()), strict=True)))
+    return spaces.MultiDiscrete(space.nvec.ravel()) if isinstance(space, spaces.MultiDiscrete) else space
+
+
 def is_grid(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box | spaces.MultiBinary) and len(space.shape) == 3
 

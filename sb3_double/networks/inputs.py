@@ -9,45 +9,49 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import Tensor, nn
 
+from sb3_double.learning.optional_buffers import WithOptionalBuffers
 from sb3_double.learning.standardization import InputScale
-from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, has_channels_last, is_grid
+from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, has_channels_last, is_grid, layer_names
 from sb3_double.networks.layers import in_bfloat16
 
+_LARGEST_WHOLE_FLOAT32 = 2**24
 
-class ArrayInput(nn.Module):
+
+class ArrayInput(WithOptionalBuffers):
     """One array of an observation: one-hot if it is discrete, and standardised or else scaled as in SB3."""
 
+    origin: Tensor | None
+    """Far from 0, as a time stamp is, float32 would round a value's changes away. So this is subtracted first."""
     offsets: Tensor
-    origin: Tensor
 
     def __init__(self, space: Any, extractor: nn.Module, normalize_images: bool, standardize: bool) -> None:
-        super().__init__()
-        is_image = is_image_space(space)
-        self.is_for_convolutions = is_image and isinstance(extractor, Convolutions)
+        super().__init__("origin")
+        is_image, is_known = is_image_space(space), type(extractor) in KNOWN_EXTRACTORS
+        # A user's extractor may call `view`, which needs the usual memory order.
+        self.is_for_convolutions = is_image and is_known and isinstance(extractor, Convolutions)
+        self.needs_axis = is_known and space.shape == ()
         self.divisor = 255.0 if is_image and normalize_images else 1.0
-        self.n_classes, self.has_origin = 0, False
+        self.n_classes, self.needs_origin = 0, False
         self.scale: InputScale | None = None
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
-            offsets = th.as_tensor(sizes.cumsum() - sizes - np.ravel(space.start), dtype=th.int64)
+            sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+            offsets = th.as_tensor(sizes.cumsum() - sizes - np.ravel(space.start).astype(np.int64))
             self.register_buffer("offsets", offsets, persistent=False)
             self.n_classes = int(sizes.sum())
-        # A user's extractor may read whole numbers as indices, or scale its pixels itself.
-        is_meant_raw = type(extractor) not in KNOWN_EXTRACTORS and space.dtype.kind != "f" and self.divisor == 1
+        # Only a model of format 2 standardises what a user's extractor reads, and it spares whole numbers.
+        is_meant_raw = not is_known and space.dtype.kind != "f" and self.divisor == 1
         if standardize and not is_meant_raw:
             self._add_scale(space, extractor)
 
     def _add_scale(self, space: Any, extractor: nn.Module) -> None:
-        like = th.empty(1, *((self.n_classes,) if self.n_classes else space.shape))
+        like = th.empty(1, *((self.n_classes,) if self.n_classes else (1,) if self.needs_axis else space.shape))
         positions: tuple[int, ...] = ()
         if is_image_space(space) or (is_grid(space) and type(extractor) is not FlattenExtractor):
             positions = (1, 2) if getattr(extractor, "channels_last", has_channels_last(space)) else (2, 3)
         if self.is_for_convolutions:
             like = like.contiguous(memory_format=th.channels_last)
         self.scale, self.divisor = InputScale(like, positions, 1 / self.divisor), 1.0
-        if space.dtype == np.float64:  # far from 0, as a time stamp is, float32 would round its changes away
-            self.has_origin = True
-            self.register_buffer("origin", th.zeros_like(like))
+        self.needs_origin = _exceeds_float32(space)
 
     def forward(self, obs: Tensor) -> Tensor:
         floats = self._floats(obs)
@@ -57,26 +61,33 @@ class ArrayInput(nn.Module):
         if self.n_classes:  # SB3's one-hot encoding ignores `start`, and reads values in Python
             classes = obs.long().reshape(-1, len(self.offsets)) + self.offsets
             return th.zeros(classes.shape[0], self.n_classes, device=obs.device).scatter(1, classes, 1.0)
-        if self.is_for_convolutions:  # a user's extractor may call `view`, which needs the usual memory order
+        if self.is_for_convolutions:
             images = floats_channels_last(obs)
             return images if self.divisor == 1 else images.div_(self.divisor)
-        floats = (obs - self.origin if self.has_origin else obs).float()
+        floats = (obs if self.origin is None else _signed(obs) - self.origin).float()
+        floats = floats.reshape(-1, 1) if self.needs_axis else floats
         return floats if self.divisor == 1 else floats / self.divisor
 
     def observe(self, *batches: Tensor) -> None:
         if self.scale is not None:
             obs = th.cat(batches)
-            if self.has_origin:
-                self.origin.copy_(self.origin.where(self.scale.count > 0, obs[:1].float()))
+            if self.needs_origin and self.scale.count == 0:
+                middle = _signed(obs).sort(0).values[len(obs) // 2][None]
+                self.origin = middle.float() if middle.is_floating_point() else middle.clone()
             self.scale.observe(self._floats(obs))
 
 
 class DictInput(nn.Module):
     def __init__(self, space: spaces.Dict, extractor: nn.Module, *options: bool) -> None:
         super().__init__()
-        readers: Any = extractor.extractors if type(extractor) in KNOWN_EXTRACTORS else dict.fromkeys(space, extractor)
         self.keys = list(space)
-        self.parts = nn.ModuleList(ArrayInput(space[key], readers[key], *options) for key in space)
+        is_known = type(extractor) in KNOWN_EXTRACTORS
+        readers = [
+            extractor.get_submodule(f"extractors.{name}") if is_known else extractor for name in layer_names(space)
+        ]
+        self.parts = nn.ModuleList(
+            ArrayInput(part, reader, *options) for part, reader in zip(space.values(), readers, strict=True)
+        )
 
     def forward(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
         return {key: part(obs[key]) for key, part in zip(self.keys, self.parts, strict=True)}
@@ -85,6 +96,25 @@ class DictInput(nn.Module):
         part: Any
         for key, part in zip(self.keys, self.parts, strict=True):
             part.observe(*(obs[key] for obs in batches))
+
+
+def make_inputs(
+    space: spaces.Space, extractor: nn.Module, normalize_images: bool, standardize: bool
+) -> ArrayInput | DictInput:
+    if isinstance(space, spaces.Dict):
+        return DictInput(space, extractor, normalize_images, standardize)
+    return ArrayInput(space, extractor, normalize_images, standardize)
+
+
+def _exceeds_float32(space: spaces.Space) -> bool:
+    if not isinstance(space, spaces.Box) or space.dtype.kind == "f":
+        return space.dtype == np.float64
+    return max(-int(space.low.min()), int(space.high.max())) > _LARGEST_WHOLE_FLOAT32
+
+
+def _signed(obs: Tensor) -> Tensor:
+    """Torch cannot subtract unsigned integers. The largest wrap around here, and their differences wrap back."""
+    return obs if obs.is_floating_point() else obs.long()
 
 
 def floats_channels_last(images: Tensor) -> Tensor:

@@ -16,14 +16,15 @@ from sb3_double.learning.actions import ActionLayout
 from sb3_double.learning.recordable import is_recordable
 from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
 from sb3_double.learning.standardization import InputScale, RewardUnit
-from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, NatureConvolutions
+from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, NatureConvolutions, as_known_extractors_read
+from sb3_double.networks.features import FeatureScale, extract
 from sb3_double.networks.head import Head, HiddenLayer
-from sb3_double.networks.inputs import ArrayInput, DictInput
+from sb3_double.networks.inputs import ArrayInput, DictInput, make_inputs
 from sb3_double.networks.layers import StackedLinear
 from sb3_double.networks.storable import StorablePolicy, fit_for_device
 
 _PLAIN_LAYERS = {
-    *(*KNOWN_EXTRACTORS, ArrayInput, DictInput, InputScale, RewardUnit, Head, StackedLinear),
+    *(*KNOWN_EXTRACTORS, ArrayInput, DictInput, InputScale, FeatureScale, RewardUnit, Head, StackedLinear),
     *(Scalar, Categorical, Quantile, nn.ModuleList, nn.ModuleDict, nn.Sequential, nn.Conv2d, nn.Linear),
     *(nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Sigmoid, nn.Identity, nn.LayerNorm),
     *(nn.Embedding, nn.Conv1d, nn.MaxPool2d, nn.AvgPool2d),
@@ -87,12 +88,17 @@ class QNetwork(StorablePolicy):
             else Scalar(loss == "huber", unit)
         )
         extractor = self.features_extractor = self.make_features_extractor()
-        kind: Any = DictInput if isinstance(observation_space, spaces.Dict) else ArrayInput
-        self.inputs: ArrayInput | DictInput = kind(observation_space, extractor, normalize_images, standardize)
+        scales_inputs = standardize and type(extractor) in KNOWN_EXTRACTORS
+        self.inputs = make_inputs(observation_space, extractor, normalize_images, scales_inputs)
         self._extractor_learns = any(True for _ in extractor.parameters())
         self.other_extractors = nn.ModuleList(
             copy.deepcopy(extractor) if identical_init else self.make_features_extractor()
             for _ in range(n_estimators - 1 if extractor.state_dict() and not shared_layers else 0)
+        )
+        self.feature_scales = nn.ModuleList(
+            FeatureScale(observation_space, extractor.features_dim)
+            for _ in self.extractors
+            if standardize and not scales_inputs
         )
 
         hidden: list[HiddenLayer] = []
@@ -115,10 +121,16 @@ class QNetwork(StorablePolicy):
         )
         if identical_init:
             self.head.copy_first_estimator()
+        self.register_load_state_dict_pre_hook(_keep_inputs_of_format_2)
 
     @property
     def device(self) -> th.device:
         return self.head.output.bias.device
+
+    @property
+    def extractors(self) -> list[nn.Module]:
+        """One for each estimator, or one for all."""
+        return [self.features_extractor, *self.other_extractors]
 
     @property
     def is_plain(self) -> bool:
@@ -128,6 +140,9 @@ class QNetwork(StorablePolicy):
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         if self.features_extractor_class is NatureCNN:
             return NatureConvolutions(self.observation_space, **self.features_extractor_kwargs)  # type: ignore[arg-type]
+        if self.features_extractor_class in KNOWN_EXTRACTORS:
+            space = as_known_extractors_read(self.observation_space)
+            return self.features_extractor_class(space, **self.features_extractor_kwargs)
         # The copy parts it from any module that the user passed in, and so from other estimators and models.
         return copy.deepcopy(super().make_features_extractor())
 
@@ -167,23 +182,29 @@ class QNetwork(StorablePolicy):
         return self.inputs(obs)
 
     def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> Tensor:
-        return features_extractor(self.preprocess(obs))
+        return extract(features_extractor, self.preprocess(obs))
 
     def _features(self, obs: PyTorchObs, n_minibatches: int) -> Tensor:
-        def extract(extractor: nn.Module, rows: Any) -> Tensor:
-            # Several passes share these rows, and a user's extractor may scale them in place.
-            return extractor(rows if type(extractor) in KNOWN_EXTRACTORS else _copy(rows))
+        extractors, scales = self.extractors, self.feature_scales
 
-        first, others = self.features_extractor, self.other_extractors
-        if others:
+        def features(index: int, rows: PyTorchObs) -> Tensor:
+            return scales[index](extractors[index], rows) if scales else extract(extractors[index], rows)
+
+        if len(extractors) > 1:
             inputs = _split(obs, n_minibatches) if n_minibatches > 1 else [obs] * self.n_estimators
-            return th.stack(
-                [extract(extractor, rows) for extractor, rows in zip([first, *others], inputs, strict=True)]
-            )
+            return th.stack([features(index, rows) for index, rows in enumerate(inputs)])
         if n_minibatches > 1 and self.training:
             # Batch statistics would carry one estimator's minibatch into the other's gradient.
-            return th.cat([extract(first, rows) for rows in _split(obs, n_minibatches)]).unsqueeze(0)
-        return extract(first, obs).unsqueeze(0)
+            return th.cat([features(0, rows) for rows in _split(obs, n_minibatches)]).unsqueeze(0)
+        return features(0, obs).unsqueeze(0)
+
+    def observe(self, *batches: Any) -> None:
+        """Let the statistics of the inputs, or of a user's features, follow these observations."""
+        self.inputs.observe(*batches)
+        scale: Any
+        for extractor, scale in zip(self.extractors, self.feature_scales, strict=False):
+            self.set_training_mode(False)
+            scale.observe(extractor, *map(self.preprocess, batches))
 
     def values(self, obs: PyTorchObs, noise: Tensor | None = None) -> Tensor:
         """The expected return of each output, `[estimators, batch, outputs]`."""
@@ -231,6 +252,16 @@ NETWORK_OPTIONS = tuple(inspect.getfullargspec(QNetwork).kwonlyargs)
 """The agent's options that the policy is built from."""
 
 
+def _keep_inputs_of_format_2(network: QNetwork, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """It standardised the inputs of a user's extractor. The weights tell, also after they are saved again."""
+    if not network.feature_scales or any(key.startswith(f"{prefix}feature_scales.") for key in state):
+        return
+    inputs = make_inputs(network.observation_space, network.features_extractor, network.normalize_images, True)
+    wanted = {*inputs.state_dict(prefix=f"{prefix}inputs."), *network.returns.state_dict(prefix=f"{prefix}returns.")}
+    if wanted <= state.keys():
+        network.inputs, network.feature_scales = inputs.to(network.device), nn.ModuleList()
+
+
 def has_only_plain_layers(root: nn.Module) -> bool:
     return all(map(_is_plain_layer, _layers(root)))
 
@@ -256,10 +287,6 @@ def _set_mode(module: nn.Module, mode: bool) -> None:
     for child in module._modules.values():  # noqa: SLF001
         if child is not None:
             _set_mode(child, mode)
-
-
-def _copy(obs: PyTorchObs) -> PyTorchObs:
-    return {key: rows.clone() for key, rows in obs.items()} if isinstance(obs, dict) else obs.clone()
 
 
 def _split(obs: PyTorchObs, parts: int) -> list[Any]:

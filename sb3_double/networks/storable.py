@@ -7,10 +7,11 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.utils import get_device
+from stable_baselines3.common.utils import get_device, obs_as_tensor
 
 from sb3_double.learning.batch import DEVICES_WITH_FLOAT64
 from sb3_double.networks.nesting import as_flat_observation
+from sb3_double.networks.rows import as_rows, require_known_classes
 from sb3_double.networks.seeding import DrawingFrom
 from sb3_double.saving.archive import File, reading, writing
 from sb3_double.saving.classes import require_proper_classes
@@ -29,14 +30,14 @@ def require_fitting(build: Callable[[], th.nn.Module], weights: dict[str, Any]) 
     """Compare the shapes without allocating anything: a few bytes of settings can ask for gigabytes."""
     try:
         with th.device("meta"):
-            wanted = build().state_dict()
+            wanted = dict(build().named_parameters())
     except Exception as error:
         if "meta" not in str(error).lower():
             raise
         # A user's extractor needs values to be built.
         return
     for name, tensor in wanted.items():
-        if isinstance(tensor, th.Tensor) and getattr(weights.get(name), "shape", None) != tensor.shape:
+        if getattr(weights.get(name), "shape", None) != tensor.shape:
             raise ValueError(f"The file's weights do not fit its settings, which need {name} of {list(tensor.shape)}.")
 
 
@@ -50,7 +51,9 @@ class StorablePolicy(BasePolicy):
             observation = as_flat_observation(observation, self.observation_space)
         elif isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):
             self.predict(observation)  # type: ignore[arg-type]  # raises SB3's explanation of (obs, info)
-        return super().obs_to_tensor(fit_for_device(observation, self.device))
+        rows, is_batch = as_rows(fit_for_device(observation, self.device), self.observation_space)
+        require_known_classes(rows, self.observation_space)
+        return obs_as_tensor(rows, self.device), is_batch
 
     def save(self, path: File) -> None:
         with writing(path, "", self._file_kind) as archive:

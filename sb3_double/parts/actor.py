@@ -12,6 +12,7 @@ from sb3_double.adapters.masks import has_mask_key, mask_in
 from sb3_double.adapters.stepping import Rows
 from sb3_double.learning.actions import dials
 from sb3_double.learning.exploration import Holds, epsilon_greedy
+from sb3_double.networks.rows import require_known_classes
 from sb3_double.parts.generators import Generators
 from sb3_double.parts.learner import Learner
 from sb3_double.parts.run import Run
@@ -43,6 +44,8 @@ class Actor:
     def predict(self, observation: Observation, deterministic: bool, masks: ArrayLike | None) -> np.ndarray:
         settings = self.run.settings
         obs, is_batch = self._as_batch(observation)
+        if isinstance(obs, np.ndarray):  # the policy has checked those that it made tensors of
+            require_known_classes(obs, settings.task.observation_space)
         if masks is None and settings.action_masking:
             if has_mask_key(settings.task.observation_space):
                 masks = mask_in(obs, self.layout.mask_width).numpy(force=True)

@@ -35,11 +35,12 @@ class Scales:
         device, unread, self._unread = batch.rewards.device, self._unread, []
         rewards, discounts = (th.cat([x.to(device).flatten() for x in column]) for column in zip(*unread, strict=True))
         if self.run.settings.standardize:
-            online.inputs.observe(batch.observations, batch.next_observations)
-            _copy_buffers(online.inputs, target.inputs)
+            online.observe(batch.observations, batch.next_observations)
+            target.inputs.load_state_dict(online.inputs.state_dict())
+            target.feature_scales.load_state_dict(online.feature_scales.state_dict())
         if (unit := online.returns.unit) is not None:
             factor = unit.observe(rewards)
-            _copy_buffers(unit, target.returns.unit)
+            target.returns.load_state_dict(online.returns.state_dict())
             for network in (online, target):  # so that what they have learned stays, as in Pop-Art
                 network.head.scale_outputs(factor)
         if self.run.settings.n_atoms:
@@ -51,8 +52,3 @@ class Scales:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.n_batches, self._unread = state["n_batches"], state["unread"]
         self.range_keeper.load_state_dict(state["range"])
-
-
-def _copy_buffers(source: th.nn.Module, target: th.nn.Module) -> None:
-    for old, new in zip(target.buffers(), source.buffers(), strict=True):
-        old.copy_(new)
