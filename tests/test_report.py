@@ -14,6 +14,7 @@ from sb3_double.study.report import analysis as analysing
 from sb3_double.study.report import tables
 from sb3_double.study.report.scales import ATARI_SCORES, read_reference
 from sb3_double.study.report.selection import Choices
+from sb3_double.study.report.statistics import Estimate
 
 STORED = Path(__file__).parent / "study_format_1"
 
@@ -125,6 +126,33 @@ def test_every_file_is_written_and_names_stay_text(tmp_path):
     made_up_study(tmp_path, {("a", "X-v0"): ["failed"]})
     assert main(["report", str(tmp_path)]) == 0
     assert not list(out.glob("figures/*"))
+
+
+@pytest.mark.parametrize(
+    ("estimate", "text"),
+    [
+        ((261.7, 108.2, 415.1), "262 [108, 415]"),
+        ((2.134e-6, 1e-6, 3.268e-6), "2.13e-06 [1.00e-06, 3.27e-06]"),
+        ((1e6 + 0.3, 1e6 + 0.1, 1e6 + 0.5), "1000000.30 [1000000.10, 1000000.50]"),
+        ((0.9994, 0.9994, 0.9994), "0.9994 [0.9994, 0.9994]"),
+        ((-0.00123, np.nan, np.nan), "-0.00123 (too few seeds)"),
+        ((0, 0, 0), "0 [0, 0]"),
+    ],
+)
+def test_no_score_is_rounded_away(estimate, text):
+    assert tables.with_interval(Estimate(*estimate)) == text
+
+
+@pytest.mark.parametrize(("algo", "step"), [("double_dqn", 50), ("dqn", 40)])
+def test_a_zoo_run_is_scored_by_its_final_model_or_says_that_it_is_not(tmp_path, monkeypatch, algo, step):
+    command = f"train --algo {algo} --env CartPole-v1 -n 50 --eval-episodes 1 --eval-freq 20 --hyperparams n_envs:1"
+    monkeypatch.setattr(sys, "argv", [*command.split(), "train_freq:4", "-f", str(tmp_path)])
+    train()
+    analysis = analyse(tmp_path)
+    (run,) = analysis.results
+    assert (run.state, run.timesteps) == ("finished", step)
+    assert run.remark == ("" if step == 50 else "The score is of step 40 of 50.")
+    assert ("never evaluated the final model" in " ".join(analysis.caveats())) == (step < 50)
 
 
 def test_a_report_overwrites_nobody_elses_files(tmp_path, capsys):

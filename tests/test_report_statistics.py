@@ -1,33 +1,38 @@
-import itertools
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
 
 from sb3_double.study.report import statistics
-from sb3_double.study.report.statistics import bootstrap
 
 
 def test_aggregates_by_hand():
     strata = [np.array([0.0, 1, 2, 5]), np.array([3.0, 4, 6, 99]), np.array([-8.0, 7, 8, 9])]
-    assert statistics.interquartile_mean(strata) == pytest.approx((2 + 3 + 4 + 5 + 6 + 7) / 6)
-    assert statistics.median(strata) == 4  # of the tasks' means: 2, 28 and 4
-    assert statistics.mean(strata) == pytest.approx(34 / 3)
+    assert statistics.interquartile_mean(strata).value == pytest.approx((2 + 3 + 4 + 5 + 6 + 7) / 6)
+    assert statistics.median(strata).value == 4  # of the tasks' means: 2, 28 and 4
+    assert statistics.mean(strata).value == pytest.approx(34 / 3)
     assert statistics.performance_profile(strata, np.array([-9, 5, 99])).value == pytest.approx([1, 5 / 12, 0])
 
 
-def test_the_interval_is_that_of_every_possible_resample():
-    strata = [np.array([0.0, 1, 3, 7]), np.array([100.0, 100.5, 104])]
-    means = [[np.mean(draw) for draw in itertools.product(scores, repeat=len(scores))] for scores in strata]
-    exact = np.quantile(np.add.outer(*means) / 2, [0.025, 0.975])
-    assert bootstrap(statistics.mean, strata)[1:] == pytest.approx(exact, abs=0.15)
+@pytest.mark.parametrize("n_tasks", [1, 5])
+def test_with_three_seeds_each_default_interval_covers_as_often_as_it_says(n_tasks):
+    coverage = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks/interval_coverage.py"))["coverage"]
+    found = coverage("normal", n_tasks, n_seeds=3, n_studies=300, seed=0)
+    assert found.pop("`--band bootstrap`") < 85  # so the simulation can tell
+    assert all(91 <= percent < 100 for percent in found.values()), found
 
 
 def test_a_curve_has_the_interval_of_each_of_its_points():
     strata = list(np.random.default_rng(0).normal(size=(3, 4, 5)))
-    whole = bootstrap(statistics.interquartile_mean, strata)
-    point = bootstrap(statistics.interquartile_mean, [scores[2] for scores in strata])
-    assert [values[2] for values in whole] == pytest.approx(point)
+    point = statistics.mean([scores[2] for scores in strata])
+    assert [values[2] for values in statistics.mean(strata)] == pytest.approx(point)
+
+
+def test_runs_that_all_agree_still_leave_doubt_about_a_share():
+    wilson = stats.binomtest(4, 4).proportion_ci(method="wilson")
+    assert statistics.probability_of_improvement([np.arange(4.0) + 9], [np.arange(4.0)]) == pytest.approx((1, *wilson))
 
 
 def test_probability_of_improvement_is_mann_and_whitneys():
@@ -49,6 +54,9 @@ def test_the_intervals_of_one_task_are_students_and_welchs():
 
 def test_two_seeds_give_no_interval():
     few, enough = np.array([1.0, 3]), np.array([1.0, 2, 3])
-    for value, *ends in (statistics.mean_interval(few), bootstrap(statistics.mean, [few, enough])):
+    for value, *ends in (
+        statistics.mean_interval(few),
+        *(each([few, enough]) for each in statistics.AGGREGATES.values()),
+    ):
         assert value == 2
         assert np.isnan(ends).all()

@@ -77,8 +77,9 @@ def test_the_user_chooses_agents_order_metric_and_band(tmp_path):
     assert (*seconds, value[1], low[1]) == pytest.approx((3.5, 7, 0.25, 0.25 - np.std(np.arange(6) / 10, ddof=1)))
 
 
-def test_the_default_band_is_a_bootstrap_and_stays_among_the_scores():
-    band, _ = statistics.BANDS[Choices().band]
+def test_the_default_band_is_students_and_the_bootstrap_stays_among_the_scores():
+    assert statistics.BANDS[Choices().band][0] is statistics.mean_interval
+    band, _ = statistics.BANDS["bootstrap"]
     assert band(np.array([20.0, 230, 500])) == pytest.approx((250, 20, 500))
     scores = np.random.default_rng(0).normal(size=30)
     assert band(scores)[1:] == pytest.approx(stats.bootstrap([scores], np.mean, rng=0).confidence_interval, abs=0.04)
@@ -103,6 +104,7 @@ def test_the_files_show_what_differs_and_values_stay_text(tmp_path, capsys):
     settings = pd.read_csv(out / "settings.csv", index_col=["setting", "agent"])["value"]
     assert (settings["n_steps", "dqn"], settings["n_steps", "dn_ddql"]) == ("1", "5")
     assert "gamma" not in settings
+    assert (settings["v_min", "c51"], settings["loss", "c51"][:5]) == ("-1", "'=1+1")
     assert "<script" not in (out / "index.html").read_text("utf-8")
     assert r"{Task} & {Agent} & {loss} & {v\_min} & {Held-out score}" in (out / "best.tex").read_text("utf-8")
     for name, table in zip(("runs", "curves"), read_tables(tmp_path), strict=True):

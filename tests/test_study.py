@@ -200,20 +200,25 @@ def test_more_jobs_than_memory_are_refused(tmp_path, capsys, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="SLURM runs on Linux")
-def test_a_job_that_submitit_warns_checkpoints_and_is_requeued(tmp_path):
+@pytest.mark.parametrize(
+    ("algo", "seconds_to_work", "state", "resumed_at"),
+    [("double_dqn", 1, "finished", [127]), ("dqn", 3000, "finished", []), ("dqn", 1, "unfinished", [])],
+    ids=["ours goes on at the limit", "another restarts after a preemption", "but not at the limit"],
+)
+def test_a_job_that_submitit_warns(tmp_path, algo, seconds_to_work, state, resumed_at):
     import submitit
 
-    from sb3_double.study.launch.slurm import ResumableJob
+    from sb3_double.study.launch.slurm import Job
 
-    plan = read_plan(write_study(tmp_path, env_wrapper=trouble(tmp_path, "SIGUSR2", at=127)))
+    plan = read_plan(write_study(tmp_path, algos=algo, env_wrapper=trouble(tmp_path, "SIGUSR2", at=127)))
     imports = Imports(plan.imports.packages, [str(OUTSIDE)])
     work = Training(plan.cells[0].runs(tmp_path / "runs")[0], Machine(imports, "cpu", 1))
     executor = submitit.LocalExecutor(tmp_path / "jobs")
-    executor.update_parameters(timeout_min=10)
-    job = executor.submit(ResumableJob(work, seconds_to_stop=60))
-    job.result()
-    assert "Requeued job" in job.stdout()
-    assert (record(tmp_path)["state"], record(tmp_path)["resumed_at"]) == ("finished", [127])
+    executor.update_parameters(timeout_min=60)  # so submitit itself takes every warning for a preemption
+    job = executor.submit(Job(work, seconds_to_work, seconds_to_stop=60))
+    job.wait()
+    assert ("Requeued job" in job.stdout()) == (state == "finished")
+    assert (work.run.read().state, work.run.read().resumed_at) == (state, resumed_at)
 
 
 def test_no_two_runs_share_a_seed_and_every_seed_fits_32_bits(tmp_path):

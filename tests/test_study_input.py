@@ -59,6 +59,13 @@ def test_numbers_and_text():
         ({"algos": ["c51", "c51"]}, "'c51' is in algos twice"),
         ({"algos": [{"mine": {"algo": "c51"}}]}, "Write 'mine' in algos as"),
         ({"algos": [{"name": name, "algo": "c51"} for name in ("a b", "A/b")]}, "the same folder"),
+        ({"hyperparams": {"learning_rate": "2.5e\N{MINUS SIGN}4"}}, "learning_rate must be a number"),
+        ({"hyperparams": {"learning_rate": "cos_1e-3"}}, "learning_rate must be"),
+        ({"hyperparams": {"learning_rate": "lin_1e"}}, "learning_rate cannot be 'lin_1e'"),
+        ({"hyperparams": {"normalize": "ture"}}, "normalize cannot be 'ture'"),
+        ({"hyperparams": {"policy_kwargs": "dict(net_arch=[8]"}}, "policy_kwargs cannot be"),
+        ({"env_wrapper": "TimeLimit"}, "env_wrapper cannot be ['TimeLimit']"),
+        ({"algos": "dqn", "hyperparams": {"gamma": "O.9"}}, "gamma must be a number or a flag, not the text 'O.9'"),
         ({"seeds": 0}, "seeds must be"),
         ({"seeds": [1, 1]}, "The seed 1 is listed twice"),
         ({"seeds": 10**9}, "1,000,000,000 runs, and the limit is 100,000"),
@@ -103,6 +110,41 @@ def test_an_agent_overrides_a_task_which_overrides_the_study(tmp_path):
     }
     settings = make_plan(content, tmp_path).cells[0].settings
     assert [settings[name] for name in ("tau", "gamma", "batch_size", "n_steps")] == [0.1, 0.2, 3, 4]
+
+
+def arch(width):
+    return {"policy_kwargs": {"net_arch": [width]}}
+
+
+@pytest.mark.parametrize(
+    ("task", "agent", "expected"),
+    [
+        ({"hyperparams": {"policy_kwargs.net_arch": [16]}}, {"hyperparams": arch(32)}, arch(32)),
+        ({"hyperparams": arch(16)}, {"hyperparams": {"policy_kwargs.net_arch": [32]}}, arch(32)),
+        (
+            {"hyperparams": {"policy_kwargs.net_arch": [16]}},
+            {"hyperparams": {"policy_kwargs": {}}},
+            {"policy_kwargs": {}},
+        ),
+        ({"sweep": {"policy_kwargs.net_arch": [[16]]}}, {"sweep": {"policy_kwargs": [{"net_arch": [32]}]}}, arch(32)),
+        ({"env_kwargs": {"a": 1, "b": 1}}, {"hyperparams": {"env_kwargs.a": 2}}, {"env_kwargs": {"a": 2, "b": 1}}),
+        (
+            {"hyperparams": {"exploration_steps": 9}},
+            {"hyperparams": {"exploration_fraction": 1}},
+            {"exploration_steps": None},
+        ),
+        (
+            {"sweep": {"exploration_steps": [9]}},
+            {"hyperparams": {"exploration_fraction": 1}},
+            {"exploration_steps": None},
+        ),
+    ],
+)
+def test_an_agent_overrides_a_task_under_any_spelling(tmp_path, task, agent, expected):
+    content = {"hyperparams": arch(8), "envs": {"env": "CartPole-v1"} | task, "seeds": 1, "n_timesteps": 1}
+    # The second agent keeps the task's sweep in use.
+    settings = make_plan(content | {"algos": [{"algo": "c51"} | agent, "dqn"]}, tmp_path).cells[0].settings
+    assert {name: settings.get(name) for name in expected} == expected
 
 
 def test_a_name_cannot_leave_the_folder(tmp_path):

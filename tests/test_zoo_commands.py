@@ -1,6 +1,7 @@
 """Each of the Zoo's commands, with wrappers, masks, other files and the user's own parts."""
 
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -44,6 +45,18 @@ def every_command(task, options):
     assert list(Path("logs").glob("*/*_3/videos/*.mp4"))
     zoo("train", f"{task} {options} -optimize --n-trials 2 --no-optim-plots --eval-episodes 2")
     assert not Path("checkpoint.zip").exists()
+
+
+def test_a_video_of_a_task_from_another_package():
+    Path("drawn.py").write_text(
+        "import gymnasium as gym\ngym.register('Drawn-v0', gym.spec('CartPole-v1').entry_point)"
+    )
+    content = {"algos": "c51", "envs": "Drawn-v0", "gym_packages": "drawn", "seeds": 1, "n_timesteps": 10}
+    Path("study.yml").write_text(yaml.safe_dump(content | {"evaluation": {"points": 1, "final_episodes": 1}}))
+    subprocess.run([sys.executable, "-m", "sb3_double.study", "study", "study.yml"], check=True)
+    command = "-m rl_zoo3.record_video --algo c51 --env Drawn-v0 -f . -n 5 --no-render"
+    subprocess.run([sys.executable, *command.split()], cwd="runs", check=True)
+    assert list(Path("runs").glob("*/*_1/videos/*.mp4"))
 
 
 def test_masks_reach_every_command():

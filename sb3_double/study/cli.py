@@ -134,9 +134,7 @@ def _parser() -> argparse.ArgumentParser:
         "--metric", default="score", help="a number of the environment's info or the training log, such as is_success"
     )
     report("--minimize", action="store_true", help="a lower value of the metric is better")
-    report(
-        "--band", default="bootstrap", choices=("bootstrap", "t", "sem", "std", "range", "none"), help="around curves"
-    )
+    report("--band", default="t", choices=("t", "bootstrap", "sem", "std", "range", "none"), help="around curves")
 
     tune = command(_tune, "Search for settings on several seeds, and confirm the best on fresh ones.")
     tune("--algo", required=True, help="a name in the Zoo, or module.Class for an agent of your own")

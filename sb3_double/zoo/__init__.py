@@ -17,7 +17,7 @@ _MINATAR_GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders"
 def register() -> None:
     """Add the agents, their hyperparameter files and their search spaces to the Zoo. Calling it again is harmless."""
     # Not at the top: the Zoo's import is what brings us here.
-    import rl_zoo3
+    from rl_zoo3 import utils
     from rl_zoo3.exp_manager import ExperimentManager
     from rl_zoo3.utils import ALGOS
 
@@ -30,8 +30,8 @@ def register() -> None:
     for name in filter(is_dotted, re.findall(r"--algo[ =](\S+)", " ".join(sys.argv))):
         ALGOS.setdefault(name, BaseAlgorithm)  # type: ignore[type-abstract]
     ExperimentManager.__new__ = _manager_for  # type: ignore[assignment]
-    if not hasattr(rl_zoo3.create_test_env, "__wrapped__"):
-        rl_zoo3.create_test_env = rl_zoo3.utils.create_test_env = for_our_agents_too(rl_zoo3.create_test_env)
+    if not hasattr(utils.get_model_path, "__wrapped__"):
+        utils.get_model_path = for_our_agents_too(utils.get_model_path)
     register_minatar()
 
 

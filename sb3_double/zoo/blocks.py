@@ -12,12 +12,14 @@ from typing import Any
 import gymnasium as gym
 
 from sb3_double.validation import InputError, nearest_hint
-from sb3_double.zoo.nesting import with_setting
+from sb3_double.zoo.nesting import flattened, with_setting
 from sb3_double.zoo.yaml_input import parse_yaml, read_limited
 
 _PACKAGE = Path(__file__).parents[1]
 # The files are inside the package in a wheel, and beside it in a checkout.
 HYPERPARAMS = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent / "hyperparams"
+
+_HORIZONS = {"exploration_steps", "exploration_fraction"}
 
 Block = dict[str, Any]
 
@@ -74,8 +76,7 @@ def overridden(block: Block, overrides: Block, preset: Block | None = None) -> B
 
     :param preset: the agent's defaults, for a dotted name whose setting the block lacks
     """
-    horizons = {"exploration_steps", "exploration_fraction"}
-    replaced = horizons if overrides.keys() & horizons else set()
+    replaced = _HORIZONS if overrides.keys() & _HORIZONS else set()
     block = {name: value for name, value in block.items() if name not in replaced}
     for name in sorted(overrides, key=lambda name: str(name).count(".")):
         outer, is_nested, _ = str(name).partition(".")
@@ -83,6 +84,19 @@ def overridden(block: Block, overrides: Block, preset: Block | None = None) -> B
             block.setdefault(outer, preset[outer])
         block = with_setting(block, str(name), overrides[name])
     return block
+
+
+def decides(settings: Block, name: str) -> bool:
+    """Whether these settings give `name` a value, under whichever spelling."""
+    # An empty mapping has no innermost value, and still decides all that is within it.
+    given = [*flattened(settings), *(key for key in settings if settings[key] == {})]
+    is_horizon = name in _HORIZONS and not _HORIZONS.isdisjoint(given)
+    return is_horizon or any(f"{name}.".startswith(f"{other}.") or other.startswith(f"{name}.") for other in given)
+
+
+def replaces(settings: Block, name: str) -> bool:
+    """Whether nothing is left of an earlier value of `name`. A dotted name changes only a part of it."""
+    return decides({key: settings[key] for key in settings if not str(key).startswith(f"{name}.")}, name)
 
 
 def find_block(config: str, names: list[str]) -> Block:

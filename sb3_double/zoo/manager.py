@@ -2,11 +2,11 @@
 
 import contextlib
 import copy
-import functools
+import re
 import shutil
 import sys
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from pprint import pprint
 from types import SimpleNamespace
@@ -18,12 +18,13 @@ import torch as th
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS, get_callback_list, get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.options import NAMES
-from sb3_double.validation import whole
+from sb3_double.validation import InputError, one_line, whole
 from sb3_double.zoo.agents import is_ours, own_keywords, own_preset, parent_name, with_classes
 from sb3_double.zoo.blocks import HYPERPARAMS, Block, find_block, listed, overridden
 from sb3_double.zoo.environments import atari_arguments, policy_for, stacked_before_normalizing, with_flat_observations
@@ -31,6 +32,7 @@ from sb3_double.zoo.lineage import EDITION, EarlierRun, open_curve, plain_argume
 from sb3_double.zoo.seeds import FIRST_EVALUATION_SEED, OwnSeeds
 from sb3_double.zoo.yaml_input import read_number
 
+_SCHEDULES = {"learning_rate", "clip_range", "clip_range_vf", "delta_std"}  # the Zoo takes any text for a linear one
 _UNSET_BY_NULL = ("learning_rate", "n_envs", "frame_stack")  # the Zoo takes no None for these
 
 
@@ -77,11 +79,12 @@ class Manager(ExperimentManager):
             block["env_wrapper"] = wrappers + added
         if self.env_kwargs:
             block["env_kwargs"] = (block.get("env_kwargs") or {}) | self.env_kwargs
-        if self._is_atari:
-            block["env_kwargs"] = atari_arguments(env_id, block)
-        if "policy" not in block and not self._earlier:
-            block = with_flat_observations(env_id, block) if is_ours(self.algo) else block
-            block["policy"] = policy_for(env_id, block)
+        with self._blaming_one_of({name: block.get(name) for name in ("env_wrapper", "vec_env_wrapper")}):
+            if self._is_atari:
+                block["env_kwargs"] = atari_arguments(env_id, block)
+            if "policy" not in block and not self._earlier:
+                block = with_flat_observations(env_id, block) if is_ours(self.algo) else block
+                block["policy"] = policy_for(env_id, block)
         return block
 
     def _block_in_file(self) -> Block:
@@ -114,12 +117,31 @@ class Manager(ExperimentManager):
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> tuple[Any, ...]:
         rate = hyperparams.get("learning_rate")
         schedule = {"learning_rate": hyperparams.pop("learning_rate")} if callable(rate) else {}  # the Zoo refuses one
-        arguments, *rest = super()._preprocess_hyperparams(with_classes(hyperparams))
+        for name in hyperparams.keys() & _SCHEDULES:
+            if isinstance(text := hyperparams[name], str) and not re.fullmatch(r"lin(ear)?_[\d.][-+\d.eE]*", text):
+                raise InputError(f"{name} must be a number, or a falling one such as lin_1e-3, not {text!a}.")
+        hyperparams = with_classes(hyperparams)
+        with self._blaming_one_of(hyperparams):
+            arguments, *rest = super()._preprocess_hyperparams(dict(hyperparams))
         if isinstance(arguments.get("policy_kwargs"), dict):
             arguments["policy_kwargs"] = with_classes(arguments["policy_kwargs"])
         if is_ours(self.algo) and "n_quantiles" in (arguments.get("policy_kwargs") or {}):  # as in qrdqn.yml
             arguments.setdefault("n_quantiles", arguments["policy_kwargs"].pop("n_quantiles"))
         return arguments | schedule, *rest
+
+    @contextlib.contextmanager
+    def _blaming_one_of(self, settings: Block) -> Iterator[None]:
+        """The Zoo's errors do not say which setting it could not import or evaluate, so it then gets each alone."""
+        try:
+            yield
+        except Exception:
+            self.verbose = 0
+            for name, value in settings.items():
+                try:
+                    super()._preprocess_hyperparams({"n_timesteps": 1, name: value})
+                except Exception as error:
+                    raise InputError(f"{name} cannot be {value!r}: {one_line(error)}") from error
+            raise
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
         inner, seed = self.env_wrapper or (lambda env: env), self.seed
@@ -202,8 +224,15 @@ class Manager(ExperimentManager):
         return model
 
     def learn(self, model: BaseAlgorithm) -> None:
-        # The Zoo calls `learn` with no way to keep the step count, which would restart ε and the warm-up.
-        learn = functools.partial(model.learn, reset_num_timesteps=not self.continue_training)
+        def learn(total_timesteps: int, **kwargs: Any) -> None:
+            # The Zoo has no way to keep the step count, which would restart ε and the warm-up.
+            model.learn(total_timesteps, reset_num_timesteps=not self.continue_training, **kwargs)
+            # It evaluates only at multiples of --eval-freq, so the model that it saves would have no score.
+            for callback in self.callbacks:
+                if isinstance(callback, EvalCallback) and model.num_timesteps not in callback.evaluations_timesteps:
+                    callback.eval_freq = 1
+                    callback.on_step()
+
         super().learn(SimpleNamespace(env=model.env, learn=learn))  # type: ignore[arg-type]
 
     def objective(self, trial: optuna.Trial) -> float:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
@@ -24,15 +25,20 @@ _MAX_ARRAY = 1000  # SLURM's default limit
 _MEMORY_MARGIN = 1.5
 _SECONDS_BETWEEN_LOOKS = 10
 _SECONDS_UNTIL_KILLED = 60
+_SECONDS_TO_START = 600  # at most, with imports from a network file system
 
 
+@dataclass
 class Job:
-    """Submitit requeues this after a preemption, but not at the time limit, which a fresh start would meet again."""
+    """:param seconds_to_work: until SLURM warns of the time limit, after which `seconds_to_stop` are left"""
 
-    def __init__(self, work: Work, seconds_to_stop: float) -> None:
-        self.work, self.seconds_to_stop = work, seconds_to_stop
+    work: Work
+    seconds_to_work: float
+    seconds_to_stop: float
+    n_timeouts: int = 0
 
     def __call__(self) -> None:
+        self.started = time.monotonic()
         # Submitit's signal handler can run in the middle of an update, so the work needs a process of its own.
         self.process: BaseProcess = start(multiprocessing.get_context("fork"), self.work)
         try:
@@ -45,13 +51,17 @@ class Job:
         if self.process.exitcode:
             raise RuntimeError(f"The work did not finish: see {self.work.log}")
 
-
-class ResumableJob(Job):
-    def checkpoint(self) -> DelayedSubmission:
-        if hasattr(self, "process"):
-            self.process.terminate()
-            self.process.join(self.seconds_to_stop)  # after that, the previous checkpoint has to do
-        return DelayedSubmission(ResumableJob(self.work, self.seconds_to_stop))
+    def checkpoint(self) -> DelayedSubmission | None:
+        """What submitit requeues after a warning. It would take an early warning of the limit for a preemption."""
+        if not hasattr(self, "process"):
+            return DelayedSubmission(self)
+        worked = time.monotonic() - self.started
+        is_time_limit = worked >= min(0.8 * self.seconds_to_work, self.seconds_to_work - _SECONDS_TO_START)
+        n_timeouts = self.n_timeouts + is_time_limit
+        self.process.terminate()
+        self.process.join(0.8 * self.seconds_to_stop)  # after that, the previous checkpoint has to do
+        allowed = _MAX_TIMEOUTS if self.work.can_resume else 0  # a fresh start would meet the limit again
+        return DelayedSubmission(replace(self, n_timeouts=n_timeouts)) if n_timeouts <= allowed else None
 
 
 def run_on_slurm(
@@ -64,7 +74,8 @@ def run_on_slurm(
     parameters = _DEFAULTS | parameters
     for name in ("time", "signal_delay_s"):
         parameters[name] = whole(f"SLURM's {name}", parameters[name], 1, 10**7)
-    if parameters["signal_delay_s"] >= 60 * parameters["time"]:
+    seconds_to_stop = parameters["signal_delay_s"]
+    if (seconds_to_work := 60 * parameters["time"] - seconds_to_stop) <= 0:
         raise InputError("SLURM's time, in minutes, must be longer than signal_delay_s.")
     if not parameters.keys() & {"mem", "mem_per_cpu", "mem_per_gpu"}:
         parameters["mem"] = f"{math.ceil(memory * _MEMORY_MARGIN / 2**20)}M"
@@ -85,9 +96,8 @@ def run_on_slurm(
     fresh = [work for work in works if job_ids.get(str(work.log)) not in queued]
     for first in range(0, len(fresh), _MAX_ARRAY):
         array = fresh[first : first + _MAX_ARRAY]
-        seconds_to_stop = 0.8 * parameters["signal_delay_s"]
         try:
-            jobs = executor.submit_array([(ResumableJob if w.can_resume else Job)(w, seconds_to_stop) for w in array])
+            jobs = executor.submit_array([Job(work, seconds_to_work, seconds_to_stop) for work in array])
         except RuntimeError as error:
             raise InputError(f"SLURM refuses the jobs: {one_line(error)}") from error
         job_ids |= {str(work.log): job.job_id for work, job in zip(array, jobs, strict=True)}

@@ -22,7 +22,7 @@ from sb3_double.study.plan.sweep import combinations, count_combinations, joined
 from sb3_double.study.plan.values import label, shown, suffixes
 from sb3_double.validation import InputError, Real, Whole, nearest_hint, one_line, read, require_known, whole
 from sb3_double.zoo.agents import is_dotted, is_ours
-from sb3_double.zoo.blocks import listed
+from sb3_double.zoo.blocks import decides, listed, replaces
 from sb3_double.zoo.lineage import EDITION
 from sb3_double.zoo.manager import Manager
 from sb3_double.zoo.nesting import with_setting
@@ -197,6 +197,9 @@ def _as_layer(swept: dict[str, Any]) -> Layer:
 def _merged(layers: list[Layer], home: Path) -> Layer:
     merged: Layer = {"hyperparams": {}, "env_kwargs": {}, "evaluation": {}, "env_wrapper": [], "conf": None}
     for layer in layers:
+        own, earlier, arguments = layer["hyperparams"], merged["hyperparams"], merged["env_kwargs"]
+        merged["hyperparams"] = {name: earlier[name] for name in earlier if not replaces(own, name)}
+        merged["env_kwargs"] = {key: arguments[key] for key in arguments if not decides(own, f"env_kwargs.{key}")}
         for key in ("hyperparams", "env_kwargs", "evaluation"):
             merged[key] |= layer[key]
         if "n_timesteps" in layer:

@@ -5,8 +5,7 @@ import math
 from typing import Any
 
 from sb3_double.validation import InputError
-from sb3_double.zoo.blocks import listed
-from sb3_double.zoo.nesting import flattened
+from sb3_double.zoo.blocks import decides, listed, replaces
 
 MAX_COMBINATIONS = 1000
 
@@ -36,9 +35,10 @@ def joined(layers: list[dict[str, Any]]) -> Sweep:
     sweep: Sweep = {}
     for layer in layers:
         others = {key: layer[key] for key in ("n_timesteps", "env_kwargs", "evaluation") if layer.get(key)}
-        paths = [name.split(".") for name in flattened((layer.get("hyperparams") or {}) | others)]
-        fixed = {".".join(path[:length]) for path in paths for length in range(1, len(path) + 1)}
-        sweep = {name: values for name, values in sweep.items() if name not in fixed} | layer["sweep"]
+        fixed = layer["hyperparams"] | others
+        swept = [{name: value} for name, values in layer["sweep"].items() for value in values]
+        lost = [name for name in sweep if decides(fixed, name) or any(replaces(each, name) for each in swept)]
+        sweep = {name: values for name, values in sweep.items() if name not in lost} | layer["sweep"]
     return sweep
 
 

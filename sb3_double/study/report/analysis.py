@@ -13,10 +13,9 @@ from sb3_double.study.report.differences import Differences, find_differences
 from sb3_double.study.report.results import BIAS, SCORE, SECONDS, Result, read_results
 from sb3_double.study.report.scales import ATARI_SCORES, HUMAN, RANGE, Scale, read_reference, scale_of
 from sb3_double.study.report.selection import Choices, in_order, selected
-from sb3_double.study.report.statistics import MIN_SEEDS, Estimate, Line, bootstrap, mean_interval
+from sb3_double.study.report.statistics import MIN_SEEDS, Estimate, Line, mean_interval
 from sb3_double.validation import InputError, require_known
 
-_RELIABLE_SEEDS = 10
 _PROFILE_POINTS = 81
 _WEIGHTY = ("env_", "vec_env_", "evaluation.", "n_timesteps", "n_steps")  # a note names these settings first
 _MAX_AGGREGATE_POINTS = 20
@@ -40,7 +39,7 @@ class Summary:
 
     @functools.cached_property
     def interquartile_mean(self) -> Estimate:
-        return bootstrap(statistics.interquartile_mean, [self.scores])
+        return statistics.interquartile_mean([self.scores])
 
     @functools.cached_property
     def bias(self) -> Estimate | None:
@@ -57,7 +56,7 @@ class Pool:
         runs = {agent: [analysis.runs_of(agent, task) for task in tasks] for agent in self.agents}
         strata = {agent: [analysis.normalised(agent, task) for task in tasks] for agent in self.agents}
         self.aggregates = {
-            name: {agent: bootstrap(statistic, strata[agent]) for agent in self.agents}
+            name: {agent: statistic(strata[agent]) for agent in self.agents}
             for name, statistic in statistics.AGGREGATES.items()
         }
         self.curves = {agent: _aggregate_curve(runs[agent], scales) for agent in self.agents}
@@ -91,8 +90,7 @@ def _aggregate_curve(tasks: list[list[Result]], scales: list[Scale]) -> Line:
         scale(np.array([np.interp(shares * max(run.scores), [*run.scores], [*run.scores.values()]) for run in runs]))
         for runs, scale in zip(tasks, scales, strict=True)
     ]
-    # Point by point, or many tasks would be resampled in thousands of tiny batches.
-    points = [bootstrap(statistics.interquartile_mean, [task[:, n] for task in strata]) for n in range(n_points)]
+    points = [statistics.interquartile_mean([task[:, point] for task in strata]) for point in range(n_points)]
     return shares, Estimate(*np.array(points).T)
 
 
@@ -190,16 +188,15 @@ class Analysis:
                 f"{states.total()} of {len(self.results)} runs have no final score ({counts}). They are listed under "
                 "Runs, and left out of every number. If they were worse than the rest, that flatters their agents."
             )
-        counts_of_seeds = {len(summary.runs) for summary in self.summaries.values()}
         if few := [f"{a} on {t}" for (a, t), summary in self.summaries.items() if len(summary.runs) < MIN_SEEDS]:
             which = "all agents on all tasks" if len(few) == len(self.summaries) > 3 else _some(few)
             notes.append(f"Too few seeds for an interval, which takes {MIN_SEEDS}: {which}.")
-        if any(MIN_SEEDS <= count < _RELIABLE_SEEDS for count in counts_of_seeds):
-            notes.append(f"With fewer than {_RELIABLE_SEEDS} seeds, bootstrap intervals tend to be too narrow.")
-        if len(counts_of_seeds) > 1:
+        if len({len(summary.runs) for summary in self.summaries.values()}) > 1:
             notes.append(
                 "The numbers of finished seeds differ. In an interquartile mean, a task with more weighs more."
             )
+        if stale := [str(run.folder) for run in self.results if run.state == "finished" and run.is_stale]:
+            notes.append(f"The Zoo never evaluated the final model of {_some(stale)}. A study always does.")
         if tied := [f"{a} on {t}" for (a, t), summary in self.summaries.items() if _share_seeds(summary.runs)]:
             notes.append(
                 f"These runs share environment seeds, so their intervals may be too narrow: {_some(tied)}. "

@@ -66,7 +66,7 @@ class Painter:
 
     def pooled(self, pool: Pool) -> Iterator[Drawing]:
         prefix, baseline = pool.kind.partition("-")[0], self._analysis.baseline
-        score, band = f"{pool.kind.capitalize()} {self._analysis.metric}", "with 95% stratified bootstrap intervals"
+        score, band = f"{pool.kind.capitalize()} {self._analysis.metric}", "with 95% intervals"
         figure = interval_panels({name: self._rows(row) for name, row in pool.aggregates.items()}, score)
         yield Drawing(f"{prefix}_aggregates", "Final scores", f"Over all tasks and seeds, {band}.", figure)
 

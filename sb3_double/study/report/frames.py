@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sb3_double.study.plan.values import comparable, label, shown
@@ -60,6 +61,8 @@ def as_csv(table: pd.DataFrame) -> bytes:
     def guarded(value: object) -> object:
         return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
-    table = table.apply(lambda column: column if column.dtype.kind in "biuf" else column.map(guarded))
+    texts = table.select_dtypes(exclude=["number", "bool"])
+    table = table.copy()
+    table[texts.columns] = np.frompyfunc(guarded, 1, 1)(texts.to_numpy(object))  # pandas' map would make 1 a float
     text = table.rename(columns=guarded).to_csv(index=False, lineterminator="\r\n")
     return text.encode("utf-8-sig")  # without the mark, Excel garbles what is not ASCII

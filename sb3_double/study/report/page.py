@@ -12,6 +12,7 @@ import pandas as pd
 
 from sb3_double.saving.atomic import replacing
 from sb3_double.study.plan.runs import read_json, write_json
+from sb3_double.study.plan.values import comparable
 from sb3_double.study.report import tables
 from sb3_double.study.report.analysis import MAX_PAIRED, analyse
 from sb3_double.study.report.drawing import STYLE
@@ -19,7 +20,6 @@ from sb3_double.study.report.figures import Drawing, Painter
 from sb3_double.study.report.frames import as_csv, curve_table, run_table
 from sb3_double.study.report.scales import HUMAN
 from sb3_double.study.report.selection import Choices
-from sb3_double.study.report.statistics import N_RESAMPLES
 from sb3_double.study.report.sweeps import best_settings
 from sb3_double.validation import InputError
 
@@ -31,7 +31,7 @@ def write_report(folders: list[Path], out: Path, choices: Choices) -> Path:
     analysis = analyse(folders, choices)
     best = list(best_settings(analysis))
     settings = [
-        (task, agent, name, value)
+        (task, agent, name, comparable(value))
         for differences in analysis.differences
         for task in differences.tasks
         for name, row in differences.values.items()
@@ -67,7 +67,6 @@ def write_report(folders: list[Path], out: Path, choices: Choices) -> Path:
         tables=tables,
         reference=choices.reference and choices.reference.name,
         human=HUMAN,
-        n_resamples=N_RESAMPLES,
     )
     _write(out, files | {"index.html": page.encode()})
     for caveat in caveats:

@@ -37,6 +37,7 @@ class Result:
     :param in_effect: the settings with the defaults filled in
     :param settings: equal for runs that may be pooled
     :param choices: what the user asked for, which tells the same variant of an agent on another task
+    :param is_stale: whether training went on after the last evaluation
     :param n_shared_seeds: how many environments were seeded by counting up from the run's seed
     """
 
@@ -57,6 +58,7 @@ class Result:
     settings: Any = None
     choices: dict[str, Any] = field(default_factory=dict)
     has_new_defaults: bool = False
+    is_stale: bool = False
     n_shared_seeds: int = 1
     protocol: str = ""
     versions: list[dict[str, str]] = field(default_factory=list)
@@ -145,7 +147,7 @@ def _from_zoo(args_file: Path) -> Result:
         if args.get("optimize_hyperparameters") == "true":
             result.state, result.remark = "search", "A search leaves no model."
             return result
-        budget = int(args["n_timesteps"]) if int(args["n_timesteps"]) > 0 else float(config["n_timesteps"])
+        budget = int(args["n_timesteps"]) if int(args["n_timesteps"]) > 0 else int(float(config["n_timesteps"]))
         env_kwargs = _mapping(args.get("env_kwargs")) or _mapping(config.get("env_kwargs"))
         result.settings = config | _mapping(args.get("arguments")) | {"n_timesteps": budget, "env_kwargs": env_kwargs}
         result.settings |= {
@@ -160,7 +162,7 @@ def _from_zoo(args_file: Path) -> Result:
         budget = int(args.get("total_timesteps", budget))
         if (folder / "evaluations.npz").exists():
             with np.load(folder / "evaluations.npz") as saved:
-                steps = saved["timesteps"].tolist()
+                steps = saved["timesteps"].clip(max=budget).tolist()  # the last rollout may overshoot
                 for name, key in (SCORE, "results"), ("info/is_success", "successes"):
                     if key in saved:
                         result.curves[name] = dict(zip(steps, saved[key].mean(1).tolist(), strict=name == SCORE))
@@ -180,7 +182,9 @@ def _from_zoo(args_file: Path) -> Result:
         result.curves = {}
     else:
         result.state = "finished"
-        result.protocol = f"the Zoo's last evaluation during training, over {args.get('eval_episodes')} episodes"
+        result.is_stale = result.timesteps < budget
+        result.remark = f"The score is of step {result.timesteps:,} of {budget:,}." if result.is_stale else ""
+        result.protocol = f"the Zoo's last evaluation, over {args.get('eval_episodes')} episodes"
     return result
 
 

@@ -19,7 +19,7 @@ class Choices:
     tasks: Sequence[str] = ()
     metric: str = SCORE
     minimize: bool = False
-    band: str = "bootstrap"
+    band: str = "t"
 
 
 def selected(results: list[Result], choices: Choices) -> list[Result]:

@@ -9,7 +9,7 @@ import numpy as np
 from sb3_double.study.plan.values import changes_the_task, label, shown, suffixes
 from sb3_double.study.report.analysis import Analysis
 from sb3_double.study.report.results import Result
-from sb3_double.study.report.statistics import Estimate, bootstrap, mean, mean_interval
+from sb3_double.study.report.statistics import Estimate, mean, mean_interval
 from sb3_double.validation import to_number
 
 MAX_LINES = 8
@@ -115,7 +115,7 @@ def _best_on(analysis: Analysis, name: str, tasks: list[str]) -> Iterator[Best]:
             continue
         strata = [np.array(list(task.values())) for task in held_out]
         if len(tasks) > 1:
-            estimate = bootstrap(mean, [analysis.scales[t](stratum) for t, stratum in zip(tasks, strata, strict=True)])
+            estimate = mean([analysis.scales[t](stratum) for t, stratum in zip(tasks, strata, strict=True)])
         else:
             estimate = mean_interval(strata[0])
         swept = {key: value for key, value in runs[winner][0][0].swept.items() if not changes_the_task(key)}

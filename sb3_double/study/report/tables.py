@@ -23,13 +23,22 @@ _NONE = Estimate(math.nan, math.nan, math.nan)
 _MAX_COLUMNS = 6
 
 
-def with_interval(estimate: Estimate, decimals: int | None = None) -> str:
-    """By default to three figures of the largest number, and no fewer than its whole part has."""
-    if decimals is None:
-        size = np.nanmax(np.abs(estimate))
-        decimals = min(max(2 - math.floor(math.log10(size)), 0), 4) if size else 0
-    value, low, high = (f"{number:z.{decimals}f}" for number in estimate)
+def with_interval(estimate: Estimate) -> str:
+    """To three figures of the largest number, or as many more as it takes to tell close scores apart."""
+    size, width = np.nanmax(np.abs(estimate)), estimate.high - estimate.low
+    exponent = _exponent(size) if size else 2
+    if width > 1e-12 * size:
+        decimals = max(2 - exponent, 1 - _exponent(width))
+    else:  # no interval says which figures count, so it keeps up to six
+        figures = len(f"{size:.5e}".partition("e")[0].rstrip("0")) - 1
+        decimals = max(figures, 3) - 1 - exponent
+    form = f"z.{max(decimals, 0)}f" if exponent >= -4 else f"z.{decimals + exponent}e"
+    value, low, high = (format(number, form) for number in estimate)
     return f"{value} (too few seeds)" if math.isnan(estimate.low) else f"{value} [{low}, {high}]"
+
+
+def _exponent(number: float) -> int:
+    return math.floor(math.log10(number))
 
 
 def summary_rows(analysis: Analysis, best: Sequence[Best] = ()) -> Iterator[Row]:
@@ -119,13 +128,13 @@ def best_as_latex(analysis: Analysis, best: list[Best]) -> bytes:
 def scores_as_latex(analysis: Analysis) -> bytes:
     def aggregates(wanted: dict[str, str]) -> Table:
         return [
-            [f"{title}, {pool.kind}", *(with_interval(row[a], 2) if a in row else "" for a in analysis.agents)]
+            [f"{title}, {pool.kind}", *(with_interval(row[a]) if a in row else "" for a in analysis.agents)]
             for pool in analysis.pools
             for title, row in ((title, pool.aggregates[name]) for name, title in wanted.items())
         ]
 
     rows = per_task(analysis, "mean")
-    comment = f"Mean final {shown(analysis.metric)} with its 95% t interval; aggregates with 95% bootstrap intervals."
+    comment = f"Mean final {shown(analysis.metric)} on each task, and aggregates, with 95% intervals."
     is_swept = len(analysis.variants) < len(analysis.agents)
     if len(analysis.agents) <= max(len(rows), 0 if is_swept else _MAX_COLUMNS):
         table = [["Task", *analysis.agents], *rows, *aggregates({name: name for name in AGGREGATES})]

@@ -68,8 +68,11 @@ def _blaming(cell: Cell) -> Iterator[None]:
 
 def _build(cell: Cell) -> int:
     scale = 1.0
-    parameter = inspect.signature(ALGOS[parent_name(cell.algo)]).parameters.get("buffer_size")
-    if parameter is not None and not is_ours(cell.algo):
+    parameters = {} if is_ours(cell.algo) else dict(inspect.signature(ALGOS[parent_name(cell.algo)]).parameters)
+    for name in parameters.keys() & cell.settings.keys():  # SB3 checks nothing, and would fail at its first update
+        if parameters[name].annotation in (int, float, bool) and isinstance(text := cell.settings[name], str):
+            raise InputError(f"{name} must be a number or a flag, not the text {text!a}.")
+    if parameter := parameters.get("buffer_size"):
         # SB3 reserves the whole buffer at once, which the machine that only submits jobs may not be able to.
         size = cell.settings.get("buffer_size", parameter.default)
         if type(size) is not int or size < 1:

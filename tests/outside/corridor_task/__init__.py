@@ -123,7 +123,7 @@ def await_stop(provoke):
     while not answers:
         time.sleep(0.01)
     signal.signal(signal.SIGTERM, handler)
-    handler(*answers[0])
+    signal.raise_signal(signal.SIGTERM)
 
 
 gym.register("Corridor-v0", Corridor)
