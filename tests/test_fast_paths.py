@@ -167,7 +167,8 @@ def test_blocks_give_the_plain_gradient(agent, space, options, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "optimizer_kwargs", [{}, {"betas": (0.5, 0.9), "eps": 0.01}, {"weight_decay": 0.1}, {"amsgrad": True}]
+    "optimizer_kwargs",
+    [{}, {"betas": (0.5, 0.9), "eps": 0.01}, {"weight_decay": 0.1}, {"amsgrad": True}, {"maximize": True}],
 )
 def test_a_whole_run_equals_the_plain_one(optimizer_kwargs):
     settings = QUICK | {"gradient_steps": 3, "optimizer_kwargs": optimizer_kwargs}
@@ -368,6 +369,21 @@ def test_all_works_without_the_folder_or_a_private_name_of_torchs(removal):
     subprocess.run([sys.executable, "-c", WITHOUT.format(removal)], check=True)
 
 
+def test_a_later_torch_keeps_the_fast_path_and_its_new_kinds_of_hooks_are_obeyed():
+    later_torch = """
+import torch as th, torch._dynamo
+th.__version__ = type(th.__version__)("2.99.0")
+th.nn.modules.module._global_later_hooks, set_up = {}, th.nn.Module.__init__
+th.nn.Module.__init__ = lambda module: set_up(module) or vars(module).update(_later_hooks={})
+from sb3_double import DoubleDQN
+for hooks in ({}, {0: print}):
+    model = DoubleDQN("MlpPolicy", "CartPole-v1", learning_starts=20)
+    model.q_net.head._later_hooks.update(hooks)
+    assert bool(model.learn(40).learner.shortcuts.recorded_gradients.recordings) != bool(hooks)
+"""
+    subprocess.run([sys.executable, "-c", later_torch], check=True)
+
+
 def rebuild_the_networks(model):
     model.policy._build(model.lr_schedule)
     model.policy.to(model.device)
@@ -440,10 +456,13 @@ def test_bfloat16_is_close_and_keeps_float32_where_it_counts(agent, space, optio
 
 
 @pytest.mark.parametrize(
-    ("capabilities", "reason"), [({}, "no bfloat16 instructions"), ({"avx512_bf16": True}, "too small")]
+    ("capabilities", "reason"),
+    [({}, "no bfloat16 instructions"), ({"avx512_bf16": True}, "too small"), (None, "too small")],
 )
 def test_a_slower_bfloat16_is_said_at_once(monkeypatch, capabilities, reason):
-    monkeypatch.setattr(th.cpu, "get_capabilities", lambda: capabilities)
+    monkeypatch.setattr(th.cpu, "get_capabilities", lambda: capabilities, raising=False)
+    if capabilities is None:  # as in an older torch
+        monkeypatch.delattr(th.cpu, "get_capabilities")
     with pytest.warns(UserWarning, match=reason):
         DoubleDQN("MlpPolicy", Noise(), precision="bfloat16", device="cpu")
 

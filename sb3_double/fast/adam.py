@@ -34,6 +34,13 @@ def _equals(torchs_step: Callable[..., object]) -> bool:
     return th.equal(*weights)
 
 
+@functools.cache
+def _plain_options() -> dict[str, object]:
+    """All that the shortcut does not pass on must be at torch's defaults, also any option that a later torch adds."""
+    defaults = th.optim.Adam([th.zeros(1)], fused=True).defaults
+    return {name: value for name, value in defaults.items() if name not in ("lr", "betas", "eps")}
+
+
 def _step(optimizer: th.optim.Optimizer) -> bool:
     if "step" in vars(optimizer) or len(optimizer.param_groups) > 1:
         return False
@@ -42,7 +49,7 @@ def _step(optimizer: th.optim.Optimizer) -> bool:
     gradients = [parameter.grad for parameter in parameters]
     states = [optimizer.state.get(parameter, {}) for parameter in parameters]
     has_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
-    is_plain = group["fused"] and not (has_hooks or group["amsgrad"] or group["weight_decay"] or group["maximize"])
+    is_plain = not has_hooks and _plain_options().items() <= group.items()
     if not is_plain or not all(states) or any(gradient is None for gradient in gradients):
         return False
     steps = [state["step"] for state in states]

@@ -19,9 +19,6 @@ from sb3_double.learning.loss import Errors, Loss
 from sb3_double.learning.targets import RULES
 from sb3_double.networks.q_network import QNetwork, has_only_plain_layers
 
-if not "2.13" <= th.__version__ < "2.17":
-    raise ImportError(f"The fast path rests on torch's insides, and has not been tested with {th.__version__}.")
-
 _FEWEST_IN_OWN_VECTOR = 2**14  # from here, copying a gradient costs more than a call of its own
 
 

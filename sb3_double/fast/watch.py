@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from sb3_double.learning.recordable import is_recordable
 
-_MODULE_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_MODULE_HOOKS = [name for name in vars(nn.Module()) if name.endswith("_hooks") and "state_dict" not in name]
+"""Found and not listed, so that a kind of hook that a later torch adds is not passed over."""
 _INERT = vars(nn.Module()).keys() - {*_MODULE_HOOKS}
 """Every module's bookkeeping, which no plain layer's pass depends on, or which is watched entry by entry."""
 _TENSOR_HOOKS = attrgetter("_backward_hooks", "_post_accumulate_grad_hooks")
