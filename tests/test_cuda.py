@@ -1,6 +1,7 @@
 """What only a real GPU can show. `make test-cuda` runs it."""
 
 import gc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -38,6 +39,17 @@ def test_graphs_act_and_learn_and_a_seed_gives_one_run(agent, space, options):
     assert shortcuts.recorded_gradients.recordings and shortcuts.recorded_scores.recordings
     obs = first.env.reset()
     np.testing.assert_allclose(first.learner.scores(obs), first.q_values(obs).sum(0), atol=1e-5)
+
+
+def test_agents_in_threads_learn_as_they_do_alone():
+    def run(_=None):
+        return DoubleDQN("MlpPolicy", Noise(), **QUICK).learn(60)
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(run, range(4)))
+    alone = run()
+    for model in together:
+        assert_same_weights(alone, model, atol=1e-5)
 
 
 def test_a_kept_result_does_not_stop_the_capture():

@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 
 import torch as th
@@ -9,6 +11,27 @@ from torch import Tensor
 from torch.utils._pytree import PyTree
 
 from sb3_double.fast.recording import record
+
+_WARM_UPS = 3  # as torch advises
+_ONE_AT_A_TIME = threading.RLock()
+_THREADS_ON_CUDA: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+
+
+@contextlib.contextmanager
+def using_cuda() -> Iterator[None]:
+    """Waits for the end of any agent's capture. From now on, no other thread starts one while this thread lives."""
+    with _ONE_AT_A_TIME:
+        _THREADS_ON_CUDA.add(threading.current_thread())
+        yield
+
+
+def may_capture() -> bool:
+    """torch allows one capture in a process, and no CUDA work on other threads meanwhile.
+
+    We cannot see what a thread does. Daemons, such as those of loggers and notebooks, count once they use an agent.
+    """
+    others = set(threading.enumerate()) - {threading.current_thread()}
+    return all(thread.daemon and thread not in _THREADS_ON_CUDA for thread in others)
 
 
 @contextlib.contextmanager
@@ -30,8 +53,10 @@ class CudaGraph:
         stream = th.cuda.Stream(device)  # the default one cannot be captured
         stream.wait_stream(th.cuda.current_stream(device))
         with th.cuda.stream(stream):
-            # This refuses what cannot be repeated, and lets CUDA's libraries set themselves up before the capture.
-            record(function, self._inputs)
+            record(function, self._inputs)  # which refuses what cannot be repeated
+            # CUDA's libraries set themselves up for each layout, and `record` changes layouts. So these run plainly.
+            for _ in range(_WARM_UPS):
+                function(*self._inputs)
             with _keeping_garbage(), th.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
                 self._outputs = function(*self._inputs)
 

@@ -9,7 +9,7 @@ import torch as th
 from torch import Tensor, nn
 from torch.utils._pytree import PyTree, tree_leaves
 
-from sb3_double.fast.cuda_graph import CudaGraph
+from sb3_double.fast.cuda_graph import CudaGraph, may_capture
 from sb3_double.fast.recording import CompiledRecording, Recording
 from sb3_double.fast.watch import Watch
 
@@ -73,6 +73,8 @@ class Proven:
         key = tuple([(array.shape, array.dtype) for array in inputs])
         if (recording := self.recordings.get(key)) or self._debt > _MOST_DEBT:
             return recording
+        if isinstance(inputs[0], Tensor) and not may_capture():
+            return None
         if len(self.recordings) == _MOST_RECORDINGS:
             self.recordings.clear()
         self._debt += _COST_OF_RECORDING

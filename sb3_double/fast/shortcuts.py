@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import PyTree
 
 from sb3_double.fast.adam import step_if_plain_adam
+from sb3_double.fast.cuda_graph import using_cuda
 from sb3_double.fast.proven import Proven
 from sb3_double.learning.batch import Batch, Noise
 from sb3_double.learning.loss import Errors, Loss
@@ -48,12 +49,11 @@ class Shortcuts:
 
     def scores(self, obs: PyTree, *noise: np.ndarray) -> np.ndarray | None:
         inputs = [*self._parts(obs), *noise]
-        if not isinstance(inputs[0], np.ndarray):
-            return None
-        if th.cuda.is_initialized() and self._online.device.type == "cuda":  # the first is quicker to ask
-            inputs = [*map(self._online.as_tensors, inputs)]
-        with self._acting:
-            scores = self.recorded_scores(*inputs)
+        is_cuda = th.cuda.is_initialized() and self._online.device.type == "cuda"  # the first is quicker to ask
+        with using_cuda() if is_cuda else self._acting:
+            if not isinstance(inputs[0], np.ndarray):
+                return None
+            scores = self.recorded_scores(*map(self._online.as_tensors, inputs) if is_cuda else inputs)
             return None if scores is None else scores.cpu().numpy().copy()
 
     def _scores(self, *tensors: Tensor) -> Tensor:
@@ -68,7 +68,8 @@ class Shortcuts:
         others: tuple[Any, ...] = (*batch[2:], *noise)
         self._given = [field is not None for field in others]
         fields = *self._parts(batch.observations), *self._parts(batch.next_observations), *others
-        with np.errstate(all="ignore"):  # clipping reports a divergence
+        # NumPy need not warn of a divergence, which clipping reports.
+        with np.errstate(all="ignore") if is_cpu else using_cuda():
             result = self.recorded_gradients(*[x.numpy() if is_cpu else x for x in fields if x is not None])
         if result is None:
             return None
