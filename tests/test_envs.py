@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from gymnasium.wrappers import TransformReward
 from numpy.testing import assert_allclose
 
 from sb3_double.envs import (
@@ -122,6 +123,7 @@ def test_start_distribution_is_sampled():
         (lambda: value_iteration(FiniteMDP([[STAY]]), gamma=1, max_sweeps=10), "did not converge"),
         (lambda: value_iteration(NoisyGrid(), gamma=float("nan")), "gamma"),
         (lambda: value_iteration(gym.make("CartPole-v1"), 0.9), "no transition table"),
+        (lambda: value_iteration(TransformReward(gym.make("FrozenLake-v1"), np.negative), 0.9), "TransformReward"),
         (lambda: NoisyGrid(size=1), "size"),
         (lambda: MaximizationBias(n_actions=1), "n_actions"),
     ],

@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, RecordVideo, TimeLimit
 from numpy.typing import ArrayLike
+from stable_baselines3.common.monitor import Monitor
+
+_KEEPING_THE_VALUES: tuple[type[gym.Wrapper], ...] = (
+    *(gym.Wrapper, gym.ObservationWrapper, OrderEnforcing, PassiveEnvChecker),
+    *(TimeLimit, Monitor, RecordEpisodeStatistics, RecordVideo),
+)
 
 
 class Outcome(NamedTuple):
@@ -62,8 +69,15 @@ class FiniteMDP:
 
     @classmethod
     def from_env(cls, env: gym.Env) -> "FiniteMDP":
-        """Read the dynamics of one of our tasks, or of a toy-text task such as FrozenLake. Wrappers are ignored."""
-        task: Any = env.unwrapped
+        """Read the dynamics of one of our tasks, or of a toy-text task such as FrozenLake."""
+        task: Any = env
+        while isinstance(task, gym.Wrapper):
+            if type(task).step not in [wrapper.step for wrapper in _KEEPING_THE_VALUES]:
+                raise ValueError(
+                    f"{type(task).__name__} may change the rewards or the dynamics, which the task's table would not "
+                    "show. Pass env.unwrapped for the values of the task without its wrappers."
+                )
+            task = task.env
         if isinstance(task, FiniteMDPEnv):
             return task.mdp
         if not hasattr(task, "P") or not hasattr(task, "initial_state_distrib"):
