@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: train test test-slow test-cuda lint docs speed
+.PHONY: train test test-slow test-oldest test-cuda lint docs speed
 
 train: $(INSTALLED)
 	$(BIN)/python examples/cartpole.py
@@ -12,6 +12,19 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m slow
+
+# The lower bounds in pyproject.toml, in an environment of their own.
+OLDEST := torch==2.8.0 gymnasium==1.1.0 ale-py==0.11.1 numpy==2.0.0 optuna==5.0.0 pydantic==2.7.0 scipy==1.15.0
+ON_OLDEST := fast_paths targets objective networks sb3_interface settings replay format former_networks offline \
+	masks playing overestimation envs native_atari study_input report_statistics export
+test-oldest: .venv-oldest/installed
+	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest -n auto --maxprocesses 8 --dist worksteal -m 'not slow' \
+		$(ON_OLDEST:%=tests/test_%.py)
+
+.venv-oldest/installed: pyproject.toml Makefile
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --no-compile $(OLDEST) -e '.[minatar,export]' hypothesis 'minari[hdf5]' pytest pytest-xdist
+	touch $@
 
 # These files hold on any device. The other targets hide the GPU.
 ON_CUDA := cuda fast_paths targets combinations resume dials objective offline export overestimation_callback

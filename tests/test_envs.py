@@ -3,6 +3,7 @@ import itertools
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.toy_text import CliffWalkingEnv
 from gymnasium.utils.env_checker import check_env
 from gymnasium.wrappers import TransformReward
 from numpy.testing import assert_allclose
@@ -103,7 +104,7 @@ def test_value_iteration_equals_the_best_of_all_legal_policies():
 
 def test_value_iteration_reads_toy_text_tasks():
     start, shortest_path = 36, 13
-    assert value_iteration(gym.make("CliffWalking-v1"), gamma=1)[start].max() == -shortest_path
+    assert value_iteration(CliffWalkingEnv(), gamma=1)[start].max() == -shortest_path
 
 
 def test_start_distribution_is_sampled():

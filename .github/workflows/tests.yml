@@ -25,3 +25,13 @@ jobs:
       - run: python -m pip install torch==2.13.0
       - run: python -m pip install -e ".[dev]"
       - run: python -m pytest -n auto --maxprocesses 8 -rs
+
+  oldest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make test-oldest

@@ -23,7 +23,7 @@ def require_compiler(device: th.device) -> None:
 def warn_if_bfloat16_is_slower(network: th.nn.Module, device: th.device) -> None:
     if device.type == "cuda":
         is_native = th.cuda.is_bf16_supported(including_emulation=False)
-    elif not hasattr(th.cpu, "get_capabilities"):  # an older torch cannot tell
+    elif not hasattr(th.cpu, "get_capabilities"):  # torch can tell only from 2.11 on
         is_native = True
     else:
         is_native = any(th.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
