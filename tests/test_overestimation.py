@@ -175,6 +175,15 @@ def test_a_loaded_model_uses_the_given_statistics_frozen():
         measure_overestimation(model)
 
 
+@pytest.mark.filterwarnings("ignore:This model expects observations from VecNormalize")
+def test_our_agents_file_brings_its_normalisation(tmp_path):
+    training = normalized(Steady(1, 8))
+    training.ret_rms.var, training.obs_rms.mean[:] = 16.0, 1
+    (model := DoubleDQN("MlpPolicy", training, seed=0)).save(tmp_path / "model")
+    result = measure_overestimation(DoubleDQN.load(tmp_path / "model"), Steady(1, 8))
+    assert_allclose([result.predicted, result.actual], [model.q_values(np.float32([3 - 1])).max(), 8 / 4], atol=1e-5)
+
+
 def test_a_copy_freezes_gymnasiums_normalisation():
     env = NormalizeReward(Steady(1, 8))
     env.return_rms.var = 16.0

@@ -109,7 +109,8 @@ class Learner:
         if is_float32:
             loss, errors = self._loss(batch, noise)
         else:
-            with th.autocast(batch.actions.device.type, th.bfloat16):
+            # torch 2.8 would reuse the weights that it cast for the targets, which pass on no gradient.
+            with th.autocast(batch.actions.device.type, th.bfloat16, cache_enabled=False):
                 loss, errors = self._loss(batch, noise)
         return errors, backpropagate(loss, self._trained_parameters())
 
