@@ -258,7 +258,8 @@ class Options(TypedDict, total=False):
         Annotated[Finite, Field(gt=0)] | None, Option(None, "The noise's first scale σ₀: 0.5.", "never", needs="noisy")
     ]
     action_masking: Annotated[
-        Flag, Option(False, "Takes only the actions that the environment's masks allow.", "on load")
+        Flag | None,
+        Option(False, "Takes only legal actions. It is on if the task has masks, other than in `info`.", "on load"),
     ]
     compile: Annotated[Flag, Option(False, "Compiles the update with torch. On a CPU this needs a C++ compiler.")]
     eager: Annotated[Flag, Option(False, "Switches the fast path off, so that every step runs as it is written.")]

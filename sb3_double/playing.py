@@ -12,8 +12,9 @@ from stable_baselines3.common.type_aliases import GymEnv, PolicyPredictor
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
-from sb3_double.adapters.masks import current_masks, prepare_for_masks
+from sb3_double.adapters.masks import current_masks, prepare_for_masks, warn_of_ignored_masks
 from sb3_double.adapters.wrapping import as_vec_env
+from sb3_double.settings import Settings
 
 State = tuple[np.ndarray, ...] | None
 Explore = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
@@ -55,6 +56,8 @@ def play(
 
     if uses_masks(model):
         prepare_for_masks(env)
+    elif isinstance(settings := getattr(model, "settings", None), Settings):
+        warn_of_ignored_masks(settings, env)
     return turns(env.reset())
 
 

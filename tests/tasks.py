@@ -35,6 +35,8 @@ class Noise(gym.Env):
     def __init__(self, space=VECTOR, first_action=0, masked=False, actions=None):
         self.observation_space, self.action_space = space, actions or spaces.Discrete(3, start=first_action)
         self.masked = masked
+        if masked:
+            self.action_masks = self.legal_actions
         size = getattr(self.action_space, "nvec", 2 if isinstance(actions, spaces.MultiBinary) else 3)
         self.sizes = np.broadcast_to(size, self.action_space.shape).ravel()
 
@@ -44,7 +46,7 @@ class Noise(gym.Env):
         self.mask = np.concatenate(self.masks)
         return self.observation_space.sample()
 
-    def action_masks(self):
+    def legal_actions(self):
         return self.mask
 
     def reset(self, *, seed=None, options=None):
@@ -116,6 +118,8 @@ class Chain(gym.Env):
         )
         self.rewards = np.array([[0.2, 0.6], [0.5, -0.3], [1.0, -0.2]])
         self.legal = np.array([[True, True], [not masked, True], [True, True]])
+        if masked:
+            self.action_masks = self.legal_actions
         if not actions_matter:
             self.moves[:, 1], self.rewards[:, 1] = self.moves[:, 0], self.rewards[:, 0]
 
@@ -125,7 +129,7 @@ class Chain(gym.Env):
             q = self.rewards + self.GAMMA * self.moves[..., :3] @ np.where(self.legal, q, -np.inf).max(1)
         return q
 
-    def action_masks(self):
+    def legal_actions(self):
         return self.legal[self.state]
 
     def reset(self, *, seed=None, options=None):

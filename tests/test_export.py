@@ -2,9 +2,12 @@
 
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 import torch as th
@@ -14,6 +17,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from tasks import DIALS, GRID, QUICK, VECTOR, Noise, scramble
 
+import sb3_double
 from sb3_double import DHDDQL, DNDDQL, DoubleDQN, Rainbow
 
 FAR = spaces.Box(1e3, 1e3 + 1, (3,), np.float64)
@@ -124,3 +128,48 @@ def test_a_graph_that_disagrees_is_not_written(tmp_path):
     with pytest.raises(ValueError, match=r"\.onnx or \.pt2"):
         model.export(tmp_path / "agent.zip")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """Both files of an agent with every kind of input that can be wrong."""
+    space = spaces.Dict(gear=spaces.Discrete(4, start=1), keys=spaces.MultiDiscrete([2, 3]), speed=VECTOR)
+    space = spaces.Dict({f"the_{key}": part for key, part in space.items()})
+    model, folder = DoubleDQN("MlpPolicy", Noise(space, masked=True, actions=DIALS)), tmp_path_factory.mktemp("files")
+    model.export(folder / "agent.onnx")
+    model.export(folder / "agent.pt2")
+    return folder
+
+
+def test_the_files_are_portable_and_tell_nothing_of_the_source(folder):
+    with zipfile.ZipFile(folder / "agent.pt2") as archive:
+        contents = (folder / "agent.onnx").read_bytes() + b"".join(map(archive.read, archive.namelist()))
+    for private in (Path(sb3_double.__file__).parent, Path(th.__file__).parent, folder, '.py"', "self.network"):
+        assert str(private).encode() not in contents
+    onnx.checker.check_model(graph := onnx.load(folder / "agent.onnx"), full_check=True)
+    assert (graph.ir_version, [(each.domain, each.version) for each in graph.opset_import]) == (8, [("", 18)])
+
+
+def test_bad_input_is_an_error_and_never_an_action(folder):
+    session, program = (
+        onnxruntime.InferenceSession(folder / "agent.onnx"),
+        th.export.load(folder / "agent.pt2").module(),
+    )
+    runs = [
+        lambda rows: session.run(["action"], rows)[0],
+        lambda rows: program(**{name: th.tensor(array) for name, array in rows.items()})["action"],
+    ]
+    good = {"the_gear": np.array([1, 4]), "the_keys": np.array([[0, 2], [1, 0]]), "action_mask": np.ones((2, 9), bool)}
+    good["the_speed"] = np.zeros((2, 3), np.float32)
+    faults = [("the_gear", 0), ("the_gear", 5), ("the_keys", [2, 0]), ("the_keys", [0, -1]), ("action_mask", False)]
+    faults += [("action_mask", np.arange(9) > 1), ("the_speed", np.nan), ("the_speed", np.inf)]
+    for run in runs:
+        assert run(good).shape == (2, 3)
+        for name, value in faults:
+            bad = good | {name: good[name].copy()}
+            bad[name][1] = value
+            with pytest.raises(Exception, match="outside its space, or a mask allows no action"):
+                run(bad)
+        for misshapen in ({"action_mask": np.ones((2, 8), bool)}, {"action_mask": np.ones((1, 9), bool)}):
+            with pytest.raises(Exception, match=r"(?i)shape|dimension|guard"):
+                run(good | misshapen)

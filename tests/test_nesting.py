@@ -1,5 +1,8 @@
 """Tuples and nested Dicts learn as the flat Dict of their parts does."""
 
+import re
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -56,9 +59,28 @@ def test_blackjack_just_works():
     ("space", "reason"),
     [
         (spaces.Tuple([VECTOR, spaces.Text(3)]), "'1' is a Text"),
+        (spaces.Graph(VECTOR, None), "The observation is a Graph.*TransformObservation"),
+        (spaces.Dict(a=VECTOR, b=spaces.Dict(c=VECTOR, d=spaces.Text(3))), "'b/d' is a Text.*TransformObservation"),
         (spaces.Dict({"a/b": VECTOR, "a": spaces.Dict(b=VECTOR)}), "same path"),
     ],
 )
 def test_parts_that_cannot_be_read_are_named(space, reason):
     with pytest.raises(ValueError, match=reason):
         DoubleDQN("MlpPolicy", Noise(space))
+
+
+@pytest.mark.parametrize(
+    "space",
+    [spaces.Dict(view=NESTED, mission=spaces.Text(3)), spaces.Tuple([spaces.Sequence(VECTOR), VECTOR, spaces.Text(3)])],
+)
+def test_the_advice_on_a_part_that_is_no_array_works_as_written(space):
+    with pytest.raises(ValueError, match="no array of numbers") as refusal:
+        DoubleDQN("MlpPolicy", Noise(space))
+    advice = re.search(r"gymnasium\S+\(env, .*?\)", str(refusal.value))[0]
+    assert DoubleDQN("MlpPolicy", eval(advice, {"gymnasium": gym, "env": Noise(space)}), **QUICK).learn(28)._n_updates
+
+
+def test_a_pettingzoo_game_is_named():
+    game = SimpleNamespace(possible_agents=["red", "blue"], step=print, observation_space=lambda agent: VECTOR)
+    with pytest.raises(ValueError, match="PettingZoo game for several players"):
+        DoubleDQN("MlpPolicy", game)

@@ -24,12 +24,12 @@ def logged(env, n_episodes, rule=None):
     env.action_space.seed(0)
     for seed in range(n_episodes):
         obs, rows, done = [env.reset(seed=seed)[0]], [], False
-        infos = [{"action_mask": env.action_masks()}]
+        infos = [{"action_mask": env.legal_actions()}]
         while not done:
             action = rule(obs[-1]) if rule else env.action_space.sample()
             seen, *outcome, _ = env.step(action)
             obs, rows, done = [*obs, seen], [*rows, (action, *outcome)], any(outcome[1:])
-            infos.append({"action_mask": env.action_masks()})
+            infos.append({"action_mask": env.legal_actions()})
         fields = dict(zip(("actions", "rewards", "terminations", "truncations"), zip(*rows, strict=True), strict=True))
         yield SimpleNamespace(observations=obs, infos=infos, **fields)
 
@@ -92,7 +92,7 @@ def test_a_log_is_stored_as_the_same_steps_are_online(task):
                 self.episodes[-1].setdefault(name, []).append(value)
             return obs, *outcome, info
 
-    online, offline = build(Logging(Noise(masked=True, **task))).learn(50), build(Noise(**task))
+    online, offline = build(Logging(Noise(masked=True, **task))).learn(50), build(Noise(masked=True, **task))
     offline.add_episodes([episode for episode in Logging.episodes if "actions" in episode])
     th.testing.assert_close(stored(offline), stored(online), rtol=0, atol=0)
     for name in ("masks", "next_masks"):
@@ -102,7 +102,7 @@ def test_a_log_is_stored_as_the_same_steps_are_online(task):
 def test_a_real_minari_dataset(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     env, episodes = gym.make("Blackjack-v1"), []
-    env.action_masks = lambda: None
+    env.legal_actions = lambda: None
     for each in logged(env, 30):
         fields = {name: list(value) for name, value in vars(each).items() if name not in ("infos", "observations")}
         episodes.append(EpisodeBuffer(observations=tuple(map(list, zip(*each.observations, strict=True))), **fields))

@@ -81,7 +81,7 @@ def test_every_way_to_give_a_value_makes_the_same_agent(name, draw):
     agent, value = with_preset(agent, {"seed": 0, "batch_size": 4} | CONTEXTS.get(name, {})), {name: VALUES[name]}
 
     def task():
-        return Noise(copy.deepcopy(space), actions=copy.deepcopy(DIALS))
+        return Noise(copy.deepcopy(space), masked=name == "action_masking", actions=copy.deepcopy(DIALS))
 
     def build(kind, **keywords):
         return kind(policy_for(space), task(), **keywords)

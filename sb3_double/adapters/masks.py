@@ -1,122 +1,178 @@
-"""Reads action masks from an environment's method `action_masks()`, from its observation, or from its `info`."""
+"""Gets action masks from an environment's method `action_masks()`, from its observation, or from its `info`."""
 
+import contextlib
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, unwrap_vec_normalize
 
+from sb3_double.adapters.stepping import Rows
 from sb3_double.adapters.workers import map_envs
-from sb3_double.learning.actions import ActionLayout, dials
+from sb3_double.learning.actions import ActionLayout
+from sb3_double.learning.masks import KEY, mask_keys, mask_width, masks_in, read_masks
 from sb3_double.replay.buffer import MASKS_KEY, NEXT_MASKS_KEY
+from sb3_double.settings import Settings
 
-KEY = "action_mask"
+_METHOD, _KEEPER = "action_masks", "_sb3_double_masks"
 _NO_MASK = (
-    "action_masking=True needs an environment with an action_masks() method, or with an 'action_mask' in each Dict "
-    "observation or each info."
+    "A model with action_masking needs an environment with an action_masks() method, or with an 'action_mask' in each "
+    "Dict observation or each info."
 )
 
 
-def has_mask_key(space: spaces.Space) -> bool:
-    return isinstance(space, spaces.Dict) and KEY in space.spaces
-
-
-def mask_in(obs: Any, width: int) -> Any:
-    """From a batch of Dict observations. In a stack of frames, the newest mask comes last."""
-    return obs[KEY].reshape(obs[KEY].shape[0], -1)[:, -width:]
-
-
-def as_mask(given: Any) -> np.ndarray:
-    """Gymnasium gives a tuple with a mask for each dial, and sb3-contrib lays them end to end."""
-    is_by_dial = isinstance(given, tuple | list) and len(given) and np.ndim(given[0])
-    return np.array(np.concatenate(given) if is_by_dial else given, bool).ravel()
-
-
 class _MaskKeeper:
-    """Stands in for an environment's `step`, `reset` and `action_masks`, also inside a worker process.
+    """Stands in for an environment's `step` and `reset`, also inside a worker process.
 
     A target bootstraps from the last state before a time limit, and a vector environment has reset by the time that the
     agent could ask for that state's mask. So each step's `info` gets the mask that follows it.
     """
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: gym.Env, source: gym.Env) -> None:
         self.env, self.own = env, {name: vars(env).get(name) for name in ("step", "reset")}
-        self.method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-        self.width, self.latest = int(dials(env.action_space)[0].sum()), None
-        env.step, env.reset, env.action_masks = self.step, self.reset, self.action_masks
+        self.source, self.latest = source if _has_method(source) else None, None
+        vars(env).update({"step": self.step, "reset": self.reset, _KEEPER: self.mask_or_error})
 
-    def _call(self, name: str, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, name: str, *args: object, **kwargs: object) -> tuple[Any, ...]:
         own = self.own[name]
         result = own(*args, **kwargs) if own else getattr(type(self.env), name)(self.env, *args, **kwargs)
         obs, info = result[0], result[-1]
         self.latest = obs[KEY] if isinstance(obs, dict) and KEY in obs else info.get(KEY)
         return result
 
-    def reset(self, **kwargs: Any) -> Any:
+    def reset(self, **kwargs: object) -> tuple[Any, ...]:
         return self._call("reset", **kwargs)
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: object) -> tuple[Any, ...]:
         obs, reward, terminated, truncated, info = self._call("step", action)
-        masks = np.ones(self.width, bool) if terminated else self.action_masks()
-        return obs, reward, terminated, truncated, {**info, NEXT_MASKS_KEY: masks}
+        mask = np.ones(mask_width(self.env.action_space), bool) if terminated else self.mask_or_error()
+        return obs, reward, terminated, truncated, {**info, NEXT_MASKS_KEY: mask}
 
-    def action_masks(self) -> np.ndarray | None:
-        """None if there is no mask, since an error would end a worker process."""
-        given = self.method() if self.method else self.latest
-        return None if given is None else as_mask(given)
+    def mask(self) -> np.ndarray:
+        given = self.source.get_wrapper_attr(_METHOD) if self.source else self.latest
+        if given is None:
+            raise ValueError(f"{_NO_MASK} It must also be reset after the agent gets it.")
+        return read_masks(given() if callable(given) else given, self.env.action_space, 1)[0]
 
-
-def _keep_masks(env: gym.Env) -> None:
-    keeper = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-    if getattr(getattr(keeper, "__self__", None), "env", None) is not env:
-        _MaskKeeper(env)
+    def mask_or_error(self) -> np.ndarray | ValueError:
+        """Raised here, an error would end a worker process."""
+        try:
+            return self.mask()
+        except ValueError as error:
+            return error
 
 
 class RecordActionMasks(gym.Wrapper):
     """Offers `action_masks()` whichever way the environment gives its masks, and puts them into each step's `info`.
 
-    Agents see to this themselves in a `DummyVecEnv` or a `SubprocVecEnv`. Any other VecEnv needs this wrapper.
+    Agents see to this themselves in a `DummyVecEnv` or a `SubprocVecEnv`.
     """
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        _MaskKeeper(self)
+        self.action_masks = _MaskKeeper(self, env).mask
 
 
-def prepare_for_masks(env: VecEnv) -> None:
-    if isinstance(base := env.unwrapped, DummyVecEnv | SubprocVecEnv):
-        map_envs(_keep_masks, base)
-    elif not has_mask_key(env.observation_space) and not all(env.env_is_wrapped(RecordActionMasks)):
-        raise ValueError(
-            f"With action_masking=True, wrap each environment of a {type(base).__name__} in "
-            "sb3_double.RecordActionMasks. Otherwise the mask of the last state before a time limit is lost."
-        )
-    normalizer = unwrap_vec_normalize(env)
-    if normalizer and normalizer.norm_obs and KEY in (normalizer.norm_obs_keys or ()):
-        raise ValueError(f"VecNormalize would blur the observation's {KEY!r}. Leave it out of norm_obs_keys.")
+def _has_method(env: gym.Env) -> bool:
+    return env.has_wrapper_attr(_METHOD)
 
 
-def current_masks(env: VecEnv, obs: Any) -> np.ndarray:
-    """Of the states that a prepared environment is in, of which `obs` are the observations."""
-    if has_mask_key(env.observation_space) and not isinstance(env.unwrapped, DummyVecEnv | SubprocVecEnv):
-        return mask_in(obs, int(dials(env.action_space)[0].sum()))
-    masks = env.env_method("action_masks")
-    if any(mask is None for mask in masks):
-        raise ValueError(f"{_NO_MASK} It must also be reset after the agent gets it.")
+def _keep_masks(env: gym.Env) -> None:
+    if _KEEPER not in vars(env):
+        _MaskKeeper(env, env)
+
+
+def _gathered(masks: list[np.ndarray | ValueError]) -> np.ndarray:
+    for mask in masks:
+        if isinstance(mask, ValueError):
+            raise mask
     return np.array(masks)
 
 
+def _batch_method(env: VecEnv) -> Callable[[], object] | None:
+    """The outermost `action_masks` that a vector environment has itself."""
+    while isinstance(env, VecEnvWrapper) and not hasattr(type(env), _METHOD) and _METHOD not in vars(env):
+        env = env.venv
+    return getattr(env, _METHOD, None)
+
+
+def has_mask_method(env: VecEnv) -> bool:
+    if _batch_method(env):
+        return True
+    if isinstance(base := env.unwrapped, DummyVecEnv | SubprocVecEnv):
+        return not getattr(base, "closed", False) and any(map_envs(_has_method, base))
+    # Simulators that hold no single environments stub `get_attr`: it fails, or it answers to any name.
+    with contextlib.suppress(Exception):
+        return env.has_attr(_METHOD) and not env.has_attr("no_such_attribute")
+    return False
+
+
+def warn_of_ignored_masks(settings: Settings, env: VecEnv) -> None:
+    """A model keeps the setting that it was built with, whichever environment comes later."""
+    if settings.action_masking or settings.is_given("action_masking"):
+        return
+    if mask_keys(env.observation_space) or has_mask_method(env):
+        warnings.warn(
+            "This environment has masks, but the model was built without them, so it may take illegal actions. Pass "
+            "action_masking=True to the constructor or to load, or set action_masking=False to ignore them.",
+            stacklevel=4,
+        )
+
+
+def prepare_for_masks(env: VecEnv) -> None:
+    keys, base, normalizer = mask_keys(env.observation_space), env.unwrapped, unwrap_vec_normalize(env)
+    if normalizer and normalizer.norm_obs and set(keys) & set(normalizer.norm_obs_keys or ()):
+        raise ValueError(f"VecNormalize would blur the observation's {KEY!r}. Leave it out of norm_obs_keys.")
+    if _batch_method(env) or (keys and not has_mask_method(env)):
+        return
+    if isinstance(base, DummyVecEnv | SubprocVecEnv):
+        map_envs(_keep_masks, base)
+        vars(base)[_KEEPER] = True
+    elif not has_mask_method(env):
+        raise ValueError(f"{_NO_MASK} For info, wrap those of a {type(base).__name__} in sb3_double.RecordActionMasks.")
+
+
+def current_masks(env: VecEnv, obs: Rows) -> np.ndarray:
+    """Of the states that a prepared environment is in, of which `obs` are the observations."""
+    if method := _batch_method(env):
+        given = method()
+    elif _KEEPER in vars(env.unwrapped):
+        return _gathered(env.env_method(_KEEPER))
+    elif mask_keys(env.observation_space):
+        given = masks_in(obs, env.observation_space, env.action_space)
+    else:
+        given = env.env_method(_METHOD)
+    return read_masks(given, env.action_space, env.num_envs)
+
+
 def with_masks(
-    infos: list[dict[str, Any]], masks: np.ndarray, next_obs: Any, dones: np.ndarray, layout: ActionLayout
+    env: VecEnv, infos: list[dict[str, Any]], masks: np.ndarray, next_obs: Rows, dones: np.ndarray, layout: ActionLayout
 ) -> list[dict[str, Any]]:
     """A step's infos as the buffer wants them: with the masks before and after it."""
-    if NEXT_MASKS_KEY in infos[0]:
-        after = [info[NEXT_MASKS_KEY] for info in infos]
+    if NEXT_MASKS_KEY in infos[0] and not _batch_method(env):
+        after = _gathered([info[NEXT_MASKS_KEY] for info in infos])
     else:
-        has_ended = dones & ~np.array([info.get("TimeLimit.truncated", False) for info in infos])
-        after = list(np.logical_or(mask_in(next_obs, layout.mask_width), has_ended[:, None]))
-    if any(mask is None for mask in after):
-        raise ValueError(_NO_MASK)
+        after = current_masks(env, next_obs)
+        for index in np.flatnonzero(dones):
+            after[index] = _last_mask(env, infos[index], masks[index])
     rows = zip(infos, masks, layout.checked_masks(after, len(infos)), strict=True)
     return [info | {MASKS_KEY: before, NEXT_MASKS_KEY: later} for info, before, later in rows]
+
+
+def _last_mask(env: VecEnv, info: dict[str, Any], mask_before: np.ndarray) -> np.ndarray:
+    """Of an episode's last state, which the environment has already left."""
+    if not info.get("TimeLimit.truncated"):
+        return np.ones_like(mask_before)
+    if keys := mask_keys(env.observation_space):
+        last_obs = {key: np.asarray(info["terminal_observation"][key])[None] for key in keys}
+        return masks_in(last_obs, env.observation_space, env.action_space)[0]
+    if KEY in info:
+        return read_masks(info[KEY], env.action_space, 1)[0]
+    warnings.warn(
+        "This VecEnv does not tell the mask of the last state before a time limit, so that of the state before stands "
+        f"in. Put it into that step's info[{KEY!r}], or wrap each environment in sb3_double.RecordActionMasks.",
+        stacklevel=1,
+    )
+    return mask_before

@@ -6,11 +6,12 @@ from typing import Any, NoReturn
 import gymnasium as gym
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 
 from sb3_double.adapters.workers import protect_last_observations, quicken_copies
 from sb3_double.learning.actions import ACTION_SPACES
-from sb3_double.networks.nesting import flat_space, flattened, is_nested
+from sb3_double.networks.nesting import flat_space, flattened, is_nested, require_arrays
 
 
 class SpacesOnly(gym.Env):
@@ -69,7 +70,8 @@ class _VecFlattenTuple(VecEnvWrapper):
         return flattened(obs, self.paths), rewards, dones, infos
 
 
-def with_flat_observations(env: Any) -> Any:
+def with_flat_observations(env: GymEnv) -> GymEnv:
+    require_arrays(env.observation_space)
     if not is_nested(env.observation_space):
         return env
     return _VecFlattenTuple(env) if isinstance(env, VecEnv) else FlattenNested(env)
@@ -81,6 +83,11 @@ def as_vec_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecE
         env = SpacesOnly(env.observation_space, env.action_space)
     if isinstance(env, gym.Env | VecEnv):
         env = with_flat_observations(env)
+    elif hasattr(env, "possible_agents"):
+        raise ValueError(
+            "This is a PettingZoo game for several players, and an agent learns for one. Wrap it in a gymnasium.Env "
+            "whose step makes that player's move and then the other players' moves."
+        )
     vec_env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)  # noqa: SLF001
     if not isinstance(vec_env.action_space, ACTION_SPACES):
         raise ValueError(

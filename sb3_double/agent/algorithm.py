@@ -20,6 +20,7 @@ from stable_baselines3.common.utils import configure_logger, should_collect_more
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 from stable_baselines3.dqn import DQN
 
+from sb3_double.adapters.masks import warn_of_ignored_masks
 from sb3_double.adapters.normalization import set_state
 from sb3_double.adapters.stepping import Rows
 from sb3_double.adapters.wrapping import as_vec_env
@@ -34,6 +35,7 @@ from sb3_double.parts.building import POLICIES, task_of
 from sb3_double.parts.logged import add_episodes
 from sb3_double.playing import mask_evaluations
 from sb3_double.replay import buffer_file
+from sb3_double.replay.table import Columns
 from sb3_double.saving.archive import File
 from sb3_double.settings import Plan, Values, resolve
 from sb3_double.settings.draft import DEFAULT_TIMESTEPS
@@ -109,6 +111,7 @@ class ComposedDQN(StockAttributes):
         env = self._wrap_env(env, self.verbose)
         set_state(unwrap_vec_normalize(env), self.parts.collector.normalization, is_exact=False)
         super().set_env(env, force_reset)
+        warn_of_ignored_masks(self.settings, env)
 
     def set_random_seed(self, seed: int | None = None) -> None:
         """Seed this model's own generators and, as SB3 does, the global ones and the environment."""
@@ -268,13 +271,14 @@ class ComposedDQN(StockAttributes):
         self.learner.log.record(self.logger)
         super().dump_logs()
 
-    def add_episodes(self, episodes: Iterable[object]) -> None:
+    def add_episodes(self, episodes: Iterable[object], *, columns: Columns | None = None) -> None:
         """Put logged episodes into the replay buffer: all of them, or after an error none.
 
         :param episodes: a Minari dataset, or objects or dicts with its fields `observations`, `actions`, `rewards`,
-            `terminations` and `truncations`
+            `terminations` and `truncations`, or a pandas table with a row for each step
+        :param columns: for each field, the table's columns, if they do not have the usual names
         """
-        add_episodes(self.parts.replay, episodes)
+        add_episodes(self.parts.replay, episodes, columns)
 
     # Acting
 

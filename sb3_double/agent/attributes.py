@@ -109,7 +109,7 @@ class StockAttributes(DQN):
     def adopt(self, parts: Parts, build: bool = True) -> None:
         """Become the agent of these unbuilt parts."""
         self.parts, task = parts, parts.run.settings.task
-        self.observation_space, self.action_space, self.n_envs, self.policy_class = task
+        self.observation_space, self.action_space, self.n_envs, self.policy_class = task[:4]
         if self.env is not None:
             check_for_correct_spaces(self.env, task.observation_space, task.action_space)
         self.show_settings()

@@ -33,6 +33,7 @@ def from_dqn(cls: type[Agent], dqn: DQN, env: GymEnv | str | None, changes: Valu
     model = cls(policy=dqn.policy_class, env=env or dqn.env, device=device, _init_setup_model=False)  # type: ignore[arg-type]
     n_envs = model.env.num_envs if model.env else dqn.n_envs
     task = Task(dqn.observation_space, dqn.action_space, n_envs, own_policy(dqn.policy_class, dqn.observation_space))
+    task = task._replace(has_mask_method=model.settings.task.has_mask_method)
     values = _settings_of(dqn) | _AS_IN_SB3 | {"identical_init": True}
     kept = {name: Choice(read_option(name, value), "user") for name, value in values.items()}
     settings = resolve(

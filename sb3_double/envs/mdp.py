@@ -131,6 +131,8 @@ class FiniteMDPEnv(gym.Env):
         self.observation_space = spaces.Discrete(mdp.n_states)
         self.action_space = spaces.Discrete(mdp.n_actions)
         self.state = 0
+        if not mdp.legal.all():  # agents switch their masks on wherever they find this method
+            self.action_masks = self._legal_actions
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
@@ -144,7 +146,7 @@ class FiniteMDPEnv(gym.Env):
         self.state = state.item()
         return self.state, reward.item(), terminated.item(), False, {}
 
-    def action_masks(self) -> np.ndarray:
+    def _legal_actions(self) -> np.ndarray:
         return self.mdp.legal[self.state].copy()
 
     def optimal_q(self, gamma: float | None = None) -> np.ndarray:

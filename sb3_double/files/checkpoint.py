@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.adapters.masks import has_mask_method
 from sb3_double.files.migrations import with_extractor_of_its_time
 from sb3_double.learning.targets import RULES
 from sb3_double.networks.storable import require_fitting
@@ -39,7 +40,7 @@ def data_of(parts: Parts, excluded: Collection[str]) -> Values:
     values = settings.values | {"train_freq": (settings.train_freq.frequency, settings.train_freq.unit.value)}
     # The weights make no sense without the options that shaped them.
     names = [name for name in values if name not in excluded or OPTIONS[name].change == "never"]
-    return settings.task._asdict() | {
+    return {name: getattr(settings.task, name) for name in (*TASK, "n_envs")} | {
         "settings": {name: withheld.get(name, values[name]) for name in names},
         "origins": {name: settings.choices[name].origin for name in names},
         "plan": settings.plan._asdict(),
@@ -71,6 +72,7 @@ class Checkpoint:
         data, kept = self.data, self.choices
         # Equal Dict spaces may order their keys differently, and the weights follow the stored order.
         task = Task(n_envs=env.num_envs if env else data["n_envs"], **{name: data[name] for name in TASK})
+        task = task._replace(has_mask_method=env is not None and has_mask_method(env))
         if task.n_envs != data["n_envs"]:
             following = {name for name, rule in DEFAULT_RULES.items() if "n_envs" in rule.follows}
             kept = {name: choice for name, choice in kept.items() if choice.is_given or name not in following}

@@ -12,6 +12,8 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 
+from sb3_double.learning.masks import read_masks
+
 ACTION_SPACES = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
@@ -35,7 +37,7 @@ class ActionLayout:
 
     def __init__(self, space: Any, branching: bool = False) -> None:
         sizes, starts = dials(space)
-        self.shape, self.dtype, self.mask_width = space.shape, space.dtype, int(sizes.sum())
+        self.space, self.shape, self.dtype, self.mask_width = space, space.shape, space.dtype, int(sizes.sum())
         self.n_dials, self.n_branches = len(sizes), len(sizes) if branching else 1
         self.n_outputs = self.mask_width if branching else count_actions(space)
         # All dials' positions, laid end to end as in a mask, are the columns.
@@ -84,13 +86,9 @@ class ActionLayout:
         highest = values[..., self.columns_of_dial].amax(-1)
         return highest.mean(-1, keepdim=True) + (values - highest[..., self.dial_of_column]) / self.n_branches
 
-    def checked_masks(self, masks: Any, n_rows: int) -> np.ndarray:
-        masks = np.asarray(masks, bool)
-        if masks.size != n_rows * self.mask_width:
-            raise ValueError(
-                f"action_masks has shape {masks.shape}, but must have {n_rows} × {self.mask_width} entries."
-            )
-        masks = masks.reshape(n_rows, self.mask_width)
+    def checked_masks(self, given: object, n_rows: int) -> np.ndarray:
+        """As `read_masks`, for states in which the agent must act."""
+        masks = read_masks(given, self.space, n_rows)
         if not (is_open := np.logical_or.reduceat(masks, self.offsets, axis=1)).all():
             row, dial = np.argwhere(~is_open)[0]
             where = f" for dimension {dial}" if self.n_dials > 1 else ""

@@ -22,12 +22,30 @@ def is_nested(space: spaces.Space) -> bool:
 def _leaves(space: spaces.Space, path: str | None = None) -> list[tuple[str, spaces.Space]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         return [leaf for key, part in _children(space, path) for leaf in _leaves(part, key)]
-    if not isinstance(space, _ARRAY_SPACES):
-        raise ValueError(f"The observation's part {path!r} is a {type(space).__name__}, which is no array of numbers.")
-    return [(str(path), space)]
+    return [(path or "", space)]
+
+
+def require_arrays(space: spaces.Space) -> None:
+    for path, leaf in _leaves(space):
+        if not isinstance(leaf, _ARRAY_SPACES):
+            name = f"The observation's part {path!r}" if path else "The observation"
+            raise ValueError(f"{name} is a {type(leaf).__name__}, which is no array of numbers. {_remedy(space)}")
+
+
+def _remedy(space: spaces.Space) -> str:
+    parts = space.items() if isinstance(space, spaces.Dict) else enumerate(getattr(space, "spaces", ()))
+    has_arrays = {key: {isinstance(leaf, _ARRAY_SPACES) for _, leaf in _leaves(part)} for key, part in parts}
+    kept = [key for key, found in has_arrays.items() if False not in found]
+    # FilterObservation removes whole parts at the top only, so it would take their arrays along.
+    if isinstance(space, spaces.Dict | spaces.Tuple) and kept and {True, False} not in has_arrays.values():
+        remedy = f"Remove it with gymnasium.wrappers.FilterObservation(env, {kept})."
+    else:
+        remedy = "Remove it, or turn it into an array, with gymnasium.wrappers.TransformObservation(env, func, space)."
+    return f"{remedy} For a log, build the agent on SpacesOnly with the parts that it is to read."
 
 
 def flat_space(space: spaces.Space) -> spaces.Dict:
+    require_arrays(space)
     leaves = _leaves(space)
     if len(flat := spaces.Dict(leaves)) < len(leaves):
         raise ValueError(f"Two parts of the observation have the same path: {[path for path, _ in leaves]}.")
@@ -35,8 +53,9 @@ def flat_space(space: spaces.Space) -> spaces.Dict:
 
 
 def flattened(obs: Any, keys: Collection[str], path: str | None = None) -> dict[str, Any]:
-    """One observation, or one whose arrays are batches, under the `keys` of its flat space."""
-    if path is not None and (path in keys or not isinstance(obs, Mapping | tuple | list | np.ndarray)):
+    """One observation, or one whose arrays are batches, under the `keys` of its flat space. Other parts stay whole."""
+    has_parts = isinstance(obs, Mapping | tuple | list | np.ndarray)
+    if path is not None and (path in keys or not has_parts or not any(key.startswith(f"{path}/") for key in keys)):
         return {path: obs}
     return {key: leaf for child, part in _children(obs, path) for key, leaf in flattened(part, keys, child).items()}
 

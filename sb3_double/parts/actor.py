@@ -8,10 +8,10 @@ import torch as th
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from sb3_double.adapters.masks import has_mask_key, mask_in
 from sb3_double.adapters.stepping import Rows
 from sb3_double.learning.actions import dials
 from sb3_double.learning.exploration import Holds, epsilon_greedy
+from sb3_double.learning.masks import mask_keys, masks_in
 from sb3_double.networks.rows import require_known_classes
 from sb3_double.parts.generators import Generators
 from sb3_double.parts.learner import Learner
@@ -47,8 +47,8 @@ class Actor:
         if isinstance(obs, np.ndarray):  # the policy has checked those that it made tensors of
             require_known_classes(obs, settings.task.observation_space)
         if masks is None and settings.action_masking:
-            if has_mask_key(settings.task.observation_space):
-                masks = mask_in(obs, self.layout.mask_width).numpy(force=True)
+            if mask_keys(settings.task.observation_space):
+                masks = masks_in(obs, settings.task.observation_space, settings.task.action_space).numpy(force=True)
             else:
                 warnings.warn(
                     "predict got no action_masks, so it may choose illegal actions. "

@@ -6,6 +6,7 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.adapters.masks import has_mask_method
 from sb3_double.learning.actions import count_actions, dials
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import NETWORK_OPTIONS
@@ -32,7 +33,8 @@ def task_of(env: VecEnv | None, policy: type[BasePolicy]) -> Task:
     """Without an environment it is a stand-in: as in SB3, a file is about to say what the task is."""
     if env is None:
         return Task(spaces.Discrete(1), spaces.Discrete(1), 1, own_policy(policy, spaces.Discrete(1)))
-    return Task(env.observation_space, env.action_space, env.num_envs, own_policy(policy, env.observation_space))
+    policy = own_policy(policy, env.observation_space)
+    return Task(env.observation_space, env.action_space, env.num_envs, policy, has_mask_method(env))
 
 
 def _check_branching(branching: bool | None, space: spaces.Space) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_double.adapters import normalization, stepping
-from sb3_double.adapters.masks import current_masks, prepare_for_masks, with_masks
+from sb3_double.adapters.masks import current_masks, prepare_for_masks, warn_of_ignored_masks, with_masks
 from sb3_double.adapters.odometer import Odometer
 from sb3_double.adapters.raw_inputs import describe
 from sb3_double.adapters.stepping import Rows
@@ -45,6 +45,8 @@ class Collector:
             normalization.require_outermost(self.normalizer, self.env)
         if self.env and self.run.settings.action_masking:
             prepare_for_masks(self.env)
+        elif self.env:
+            warn_of_ignored_masks(self.run.settings, self.env)
         if self.env and (self._odometer is None or self._odometer.env is not self.env):
             self._odometer = Odometer(self.env)
 
@@ -90,8 +92,8 @@ class Collector:
             obs, (raw_obs, next_obs, rewards) = self.last_raw_obs, self._raw_step
         self.last_obs, self.last_raw_obs = new_obs, raw_obs
         self.run.has_seen_reward = self.run.has_seen_reward or bool(np.any(rewards))
-        if self._masks is not None:
-            infos = with_masks(infos, self._masks, next_obs, dones, layout)
+        if self.env and self._masks is not None:
+            infos = with_masks(self.env, infos, self._masks, next_obs, dones, layout)
         return Transition(obs, next_obs, rewards, infos)
 
     @property

@@ -1,31 +1,46 @@
 """`add_episodes`: checks a log against the agent, makes room for it, and only then stores it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import warnings
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from gymnasium import spaces
-from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_double.adapters.masks import KEY, as_mask, has_mask_key, mask_in
-from sb3_double.adapters.raw_inputs import before_normalizing
+from sb3_double.adapters.raw_inputs import before_normalizing, parts_of
 from sb3_double.learning.actions import ActionLayout, dials
-from sb3_double.networks.nesting import as_flat_observation
+from sb3_double.learning.masks import KEY, mask_keys, masks_in, read_masks
+from sb3_double.networks.nesting import flattened
 from sb3_double.parts.replay import Replay
 from sb3_double.replay.any_buffer import truncate
-from sb3_double.replay.episodes import Log, column, joined, listed_episodes, read_log, refuse_rows
+from sb3_double.replay.episodes import EntryError, Log, column, listed_episodes, read_log, refuse_rows
 from sb3_double.replay.filling import fill, slots_needed
+from sb3_double.replay.table import Columns, episodes_in
 
 
-def add_episodes(replay: Replay, episodes: Iterable[object]) -> None:
-    settings, normalizer, episodes = replay.run.settings, replay.collector.normalizer, listed_episodes(episodes)
+def add_episodes(replay: Replay, source: Iterable[object], columns: Columns | None) -> None:
+    settings, normalizer = replay.run.settings, replay.collector.normalizer
     space, action_space = before_normalizing(settings.task.observation_space, normalizer), settings.task.action_space
     if getattr(replay.buffer, "copy_info_dict", False):
         raise ValueError("add_episodes stores no infos, which HER needs with copy_info_dict=True.")
-    log = read_log(episodes, _observations(episodes, space), space, action_space)
-    if settings.action_masking:
-        log.masks = _masks(episodes, log, space, action_space)
+    parts, episodes = parts_of(space), list[Any]()
+    needs_masks = settings.action_masking and not mask_keys(space)
+    for item in listed_episodes(source):
+        is_table = isinstance(item, pd.DataFrame)
+        episodes += episodes_in(item, columns or {}, parts, action_space, needs_masks) if is_table else [item]
+    try:
+        observations = _observations(episodes, parts)
+        log = read_log(episodes, observations, parts, action_space)
+        if settings.action_masking:
+            log.masks = _masks(episodes, log, space, action_space)
+    except EntryError as error:
+        episode, field, step, fault = error.args
+        if isinstance(source, pd.DataFrame):
+            raise ValueError(f"Row {episodes[episode]['rows'][step]} of the table: {field} {fault}.") from None
+        raise
+    _warn_of_jpeg(source, episodes[0], observations, parts)
     _make_room(replay, log)
     truncate(replay.buffer)
     fill(replay.buffer, log)
@@ -34,28 +49,67 @@ def add_episodes(replay: Replay, episodes: Iterable[object]) -> None:
         _update_normalizer(normalizer, log)
 
 
-def _observations(episodes: Sequence[Any], space: spaces.Space) -> dict[str, list[Any]]:
+def _observations(episodes: Sequence[object], keys: Collection[str]) -> dict[str, list[Any]]:
     """Minari has an array for each part of an observation. A list of whole observations serves too."""
     given = column(episodes, "observations")
-    if not isinstance(space, spaces.Dict):
+    if "" in keys:
+        if isinstance(given[0], Mapping):
+            raise ValueError(f"The log's observations have the parts {list(given[0])}, and the agent's have none.")
         return {"": given}
-    parts = []
+    given = [
+        dict(each.items()) if isinstance(each, pd.DataFrame) and set(keys) <= set(each) else each for each in given
+    ]
+    given = [each.to_numpy(object) if isinstance(each, pd.DataFrame) else each for each in given]
+    is_tuple = all(key.partition("/")[0].isdigit() for key in keys)
+    has_parts_first = is_tuple and _has_parts_first(given, column(episodes, "rewards"), keys)
+    found: dict[str, list[Any]] = {key: [] for key in keys}
     for index, observations in enumerate(given):
         try:
-            parts.append(as_flat_observation(observations, space))
-        except ValueError as error:
-            raise ValueError(f"Episode {index}: observations do not fit. {error}") from None
-    return {key: [each[key] for each in parts] for key in space}
+            if isinstance(observations, Mapping) or (has_parts_first and not _is_list_of_rows(observations)):
+                arrays = flattened(observations, keys)
+            else:
+                rows = [flattened(row, keys) for row in observations]
+                arrays = {key: [row[key] for row in rows] for key in keys}
+            for key in keys:
+                found[key].append(arrays[key])
+        except (KeyError, TypeError):
+            raise ValueError(f"Episode {index}: observations must have the parts {list(keys)}.") from None
+    return found
 
 
-def _masks(episodes: Sequence[Any], log: Log, space: spaces.Space, action_space: spaces.Space) -> np.ndarray:
-    layout = ActionLayout(action_space, branching=True)
-    if has_mask_key(space):
-        masks = mask_in(log.observations, layout.mask_width).astype(bool)
+def _is_list_of_rows(observations: object) -> bool:
+    return isinstance(observations, list) and all(isinstance(row, tuple | Mapping) for row in observations)
+
+
+def _has_parts_first(given: list[Any], rewards: list[Any], keys: Collection[str]) -> bool:
+    """Whether a log of Tuple observations has a sequence for each part, and not a Tuple for each state."""
+    n_parts = len({key.partition("/")[0] for key in keys})
+    is_in_doubt = False
+    for observations, paid in zip(given, rewards, strict=True):
+        if not isinstance(observations, tuple | list) or _is_list_of_rows(observations):
+            continue
+        if isinstance(observations, tuple) and any(isinstance(part, np.ndarray) for part in observations):
+            return True
+        fits_states, fits_parts = len(observations) == np.size(paid) + 1, len(observations) == n_parts
+        if not (fits_states and fits_parts):
+            return not fits_states
+        is_in_doubt = True
+    if not is_in_doubt:
+        return False
+    raise ValueError(
+        "The log's observations could have an entry for each state, or one for each part of the Tuple. Give an "
+        "episode's observations as a list with a tuple for each state, or as a tuple with a NumPy array for each part."
+    )
+
+
+def _masks(episodes: Sequence[object], log: Log, space: spaces.Space, action_space: spaces.Space) -> np.ndarray:
+    layout, states = ActionLayout(action_space, branching=True), log.states()
+    if mask_keys(space):
+        given = masks_in(log.observations, space, action_space)
+        masks = read_masks(given, action_space, len(given))
     else:
-        arrays = [_masks_in(infos, index) for index, infos in enumerate(column(episodes, "infos"))]
-        masks = joined(arrays, f"infos[{KEY!r}]", spaces.MultiBinary(layout.mask_width), log.lengths + 1).astype(bool)
-    states = log.states()
+        numbered = enumerate(zip(episodes, log.lengths + 1, strict=True))
+        masks = np.concatenate([_masks_of(episode, index, n, action_space) for index, (episode, n) in numbered])
     taken = layout.choice_of(log.actions.reshape(len(states), -1) - dials(action_space)[1])
     refuse_rows(~masks[states[:, None], taken].all(1), log.lengths, "actions", "is forbidden by its mask")
     is_stuck = ~np.logical_or.reduceat(masks[states + 1], layout.offsets, axis=1).all(1) & ~log.terminations
@@ -63,13 +117,34 @@ def _masks(episodes: Sequence[Any], log: Log, space: spaces.Space, action_space:
     return masks
 
 
-def _masks_in(infos: Mapping[str, Any] | Sequence[Mapping[str, Any]], episode: int) -> ArrayLike:
+def _masks_of(episode: object, index: int, n_states: int, action_space: spaces.Space) -> np.ndarray:
     try:
-        if not isinstance(infos, Mapping):
-            return [as_mask(info[KEY]) for info in infos]
-        return np.hstack(infos[KEY]) if isinstance(infos[KEY], tuple) else infos[KEY]
+        infos = episode["infos"] if isinstance(episode, Mapping) else getattr(episode, "infos", {})
+        given = infos[KEY] if isinstance(infos, Mapping) else [info[KEY] for info in infos]
+        return read_masks(given, action_space, n_states)
     except (KeyError, TypeError):
-        raise ValueError(f"Episode {episode}: action_masking=True needs an {KEY!r} in its infos.") from None
+        raise ValueError(
+            f"Episode {index}: a model with masks needs an {KEY!r} in its infos. To learn without masks, "
+            "pass action_masking=False."
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"Episode {index}: infos[{KEY!r}] does not fit. {error}") from None
+
+
+def _warn_of_jpeg(source: object, episode: object, observations: dict[str, list[Any]], parts: dict[str, Any]) -> None:
+    """A dataset says whether it is lossy. Its episodes do not, and it is so by default."""
+    is_minari = type(episode).__module__.startswith("minari.dataset")
+    if not getattr(getattr(source, "storage", None), "jpeg_encoding", is_minari):
+        return
+    for key, part in parts.items():
+        shape = np.shape(observations[key][0])[1:]
+        is_picture = len(shape) >= 2 and min(shape[:2]) >= 32 and shape[2:] in ((), (3,))  # by Minari's rule
+        if is_picture and isinstance(part, spaces.Box) and (part.low == 0).all() and (part.high == 255).all():
+            warnings.warn(
+                f"Minari stores observations of the shape {shape} as lossy JPEG, which destroys a grid's codes, unless "
+                "the dataset was created with jpeg_encoding=False. The agent learns from the changed values.",
+                stacklevel=4,
+            )
 
 
 def _make_room(replay: Replay, log: Log) -> None:

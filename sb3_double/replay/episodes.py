@@ -6,6 +6,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
@@ -14,6 +15,16 @@ from sb3_double.learning.actions import dials
 FIELDS = "observations", "actions", "rewards", "terminations", "truncations"
 _FLAG = spaces.Discrete(2)
 _REWARD = spaces.Box(-np.inf, np.inf, (), np.float32)
+
+
+class EntryError(ValueError):
+    """One entry of a log is wrong."""
+
+    def __init__(self, episode: int, field: str, step: int, fault: str) -> None:
+        super().__init__(episode, field, step, fault)
+
+    def __str__(self) -> str:
+        return "Episode {}: {}[{}] {}.".format(*self.args)
 
 
 @dataclass
@@ -39,11 +50,11 @@ class Log:
         return np.arange(len(self.rewards)) + np.repeat(np.arange(len(self.lengths)), self.lengths)
 
 
-def listed_episodes(episodes: Any) -> list[Any]:
-    if isinstance(episodes, Mapping) or hasattr(episodes, "rewards"):
+def listed_episodes(episodes: object) -> list[object]:
+    if isinstance(episodes, Mapping | pd.DataFrame) or hasattr(episodes, "rewards"):
         return [episodes]
     if isinstance(episodes, str | bytes) or not isinstance(episodes, Iterable):
-        raise TypeError(f"add_episodes takes a Minari dataset or a list of episodes, not {episodes!r}.")
+        raise TypeError(f"add_episodes takes a Minari dataset, a list of episodes or a pandas table, not {episodes!r}.")
     if not (listed := list(episodes)):
         raise ValueError("There is no episode to add.")
     return listed
@@ -61,8 +72,13 @@ def column(episodes: Sequence[Any], field: str) -> list[Any]:
     return found
 
 
-def read_log(episodes: Sequence[Any], observations: dict[str, list[Any]], space: Any, action_space: Any) -> Log:
-    """:param observations: for each key of the flat `space`, each episode's array"""
+def read_log(
+    episodes: Sequence[object],
+    observations: dict[str, list[Any]],
+    parts: dict[str, spaces.Space],
+    action_space: spaces.Space,
+) -> Log:
+    """:param observations: for each of the observation's `parts`, each episode's array"""
     rewards = column(episodes, "rewards")
     lengths = _lengths(rewards, "rewards")
     if not lengths.any():
@@ -70,7 +86,6 @@ def read_log(episodes: Sequence[Any], observations: dict[str, list[Any]], space:
     terminations, truncations = (
         joined(column(episodes, field), field, _FLAG, lengths).astype(bool) for field in FIELDS[3:]
     )
-    parts = space.spaces if isinstance(space, spaces.Dict) else {"": space}
     log = Log(
         lengths,
         {
@@ -101,7 +116,7 @@ def joined(arrays: list[Any], field: str, space: Any, lengths: np.ndarray) -> np
         raise ValueError(f"Episode {index}: {field} has {len(arrays[index])} entries, not {lengths[index]}.{hint}")
     try:
         rows = _fitted(np.concatenate(arrays), space)
-    except ValueError:  # then the episodes differ, or one is wrong
+    except (ValueError, TypeError):  # then the episodes differ, or one is wrong
         rows = np.concatenate([_fitted(array, space, f"Episode {i}: {field} ") for i, array in enumerate(arrays)])
     with np.errstate(all="ignore"):
         cast = rows.astype(space.dtype, copy=False)
@@ -113,6 +128,8 @@ def joined(arrays: list[Any], field: str, space: Any, lengths: np.ndarray) -> np
 def _fitted(array: Any, space: Any, where: str = "") -> np.ndarray:
     try:
         rows = np.asarray(array)
+        if rows.dtype == object:  # as from pandas, for columns of several types or for a column of arrays
+            rows = np.array(np.where(pd.isna(rows), np.nan, rows).tolist())
     except ValueError:
         raise ValueError(f"{where}has entries of different shapes.") from None
     if rows.dtype.kind not in "biuf":
@@ -149,4 +166,4 @@ def refuse_rows(is_bad: np.ndarray, lengths: np.ndarray, field: str, fault: str,
         row, ends = int(is_bad.argmax()), lengths.cumsum()
         episode = int(ends.searchsorted(row, "right"))
         fault += "" if rows is None else f": it is {np.array2string(np.asarray(rows[row]), threshold=20)}"
-        raise ValueError(f"Episode {episode}: {field}[{row - ends[episode] + lengths[episode]}] {fault}.")
+        raise EntryError(episode, field, row - ends[episode] + lengths[episode], fault)

@@ -78,6 +78,8 @@ def _of_buffer(settings: Draft) -> Iterator[Conflict]:
         for key in settings.replay_buffer_kwargs.keys() - {"handle_timeout_termination"}:
             yield Conflict(f"replay_buffer_kwargs cannot take {key!r}: the agent's own arguments configure the buffer.")
     if is_foreign(kind):
+        if settings.action_masking and not settings.is_given("action_masking"):
+            yield Conflict(f"{kind.__name__} cannot store this task's masks. Pass action_masking=False to ignore them.")
         for name in ("prioritized", "partition", "action_masking", "compress_frames"):
             if getattr(settings, name):
                 reason = f"{name} needs the default buffer's sampling, which {kind.__name__} replaces."

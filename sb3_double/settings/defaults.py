@@ -11,6 +11,7 @@ from typing import Literal
 from gymnasium import spaces
 
 from sb3_double.learning.actions import count_actions, dials
+from sb3_double.learning.masks import mask_keys
 from sb3_double.networks.extractors import GridExtractor, is_grid, is_picture
 from sb3_double.networks.policies import CnnPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import USUAL_WIDTH
@@ -66,6 +67,12 @@ def branching(settings: Draft) -> bool | None:
     """Several dials get branches if they have over 64 joint actions."""
     space = settings.task.action_space
     return count_actions(space) > 64 if len(dials(space)[0]) > 1 else None
+
+
+@_rule("default")
+def action_masking(settings: Draft) -> bool:
+    """On if the environment has action_masks, or a mask in its observation."""
+    return settings.task.has_mask_method or bool(mask_keys(settings.task.observation_space))
 
 
 @_rule("default", "n_atoms", "n_quantiles")

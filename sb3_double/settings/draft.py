@@ -20,6 +20,7 @@ class Task(NamedTuple):
     action_space: spaces.Space
     n_envs: int
     policy_class: type[MlpPolicy]
+    has_mask_method: bool = False
 
 
 class Plan(NamedTuple):

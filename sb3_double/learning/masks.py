@@ -1,0 +1,97 @@
+"""Reads a mask in any library's form as booleans, with each dial's positions end to end, as sb3-contrib has them."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import TypeVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+
+KEY = "action_mask"
+Array = TypeVar("Array", np.ndarray, th.Tensor)
+_EITHER = 2
+"""Gymnasium's mask of a `MultiBinary` has one entry for each bit: the value that it must take, or this."""
+
+
+def mask_width(space: spaces.Space) -> int:
+    if isinstance(space, spaces.MultiDiscrete):
+        return int(space.nvec.sum())
+    return int(space.n) if isinstance(space, spaces.Discrete) else 2 * math.prod(space.shape or ())
+
+
+def read_masks(given: object, space: spaces.Space, n_rows: int) -> np.ndarray:
+    """`[n_rows, mask_width]`, from the mask of one state or the masks of several."""
+    width = mask_width(space)
+    try:
+        rows = _rows(given, n_rows)
+    except (ValueError, TypeError):
+        rows = np.zeros((0, 0))
+    if isinstance(space, spaces.MultiBinary) and 2 * rows.shape[1] == width and rows.dtype.kind in "iu":
+        rows = np.stack([(rows == bit) | (rows == _EITHER) for bit in (0, 1)], -1).reshape(n_rows, width)
+    if rows.shape != (n_rows, width) or rows.dtype.kind not in "biuf":
+        raise ValueError(f"The masks of {space} must have the shape ({n_rows}, {width}), but they are {given!r:.200}.")
+    if rows.dtype != bool and not (rows >= 0).all():  # as in a mask that is meant to be added to logits
+        raise ValueError(f"A mask must be 1 for a legal action and 0 for an illegal one, not {rows.min()}.")
+    return rows.astype(bool)
+
+
+def _rows(given: object, n_rows: int) -> np.ndarray:
+    if isinstance(given, Mapping):  # Minari's form of a tuple in an info
+        given = tuple(given[key] for key in _in_order(given))
+    if not isinstance(given, tuple | list) or all(map(np.isscalar, given)):
+        array = np.asarray(given)
+        if array.dtype == object:
+            return _rows(list(array), n_rows)
+        return array.reshape(n_rows if n_rows == 1 or array.ndim < 2 else len(array), -1)
+    if n_rows == 1 or _is_batch_by_dial(given):
+        return np.hstack([_rows(dial, n_rows) for dial in given])
+    return np.vstack([_rows(row, 1) for row in given])
+
+
+def _is_batch_by_dial(given: object) -> bool:
+    """A tuple with a table for each dial, and not with a mask for each state."""
+    return isinstance(given, tuple) and all(
+        _is_batch_by_dial(part) if isinstance(part, tuple) else isinstance(part, Mapping) or np.ndim(part) == 2
+        for part in given
+    )
+
+
+def _in_order(keys: Iterable[str]) -> list[str]:
+    return sorted(keys, key=lambda key: [int(number) for number in re.findall(r"\d+", key)])
+
+
+def mask_keys(space: spaces.Space) -> list[str]:
+    """The parts of a flat observation that hold its mask. A Tuple of masks has become several."""
+    keys = space.keys() if isinstance(space, spaces.Dict) else ()
+    return _in_order(key for key in keys if str(key).partition("/")[0] == KEY)
+
+
+def masks_in(obs: Mapping[str, Array], space: spaces.Space, action_space: spaces.Space) -> Array:
+    """From a batch of flat observations of this space. They keep their type of number."""
+    assert isinstance(space, spaces.Dict)
+    keys, width = mask_keys(space), mask_width(action_space)
+    part = space[keys[0]]
+    highest = part.high if isinstance(part, spaces.Box) else getattr(part, "nvec", 2) - 1
+    has_bits = isinstance(action_space, spaces.MultiBinary) and np.all(highest == _EITHER)
+    n_entries = sum(math.prod(space[key].shape or ()) for key in keys)
+    n_frames, rest = divmod(n_entries, width // 2 if has_bits else width)
+    if rest:
+        raise ValueError(
+            f"The observation's {KEY!r} has {n_entries} entries, but a mask of {action_space} has {width}. "
+            "If it is no mask, pass action_masking=False."
+        )
+    library = th if isinstance(obs[keys[0]], th.Tensor) else np
+    rows = library.hstack([_newest(obs[key], n_frames) for key in keys])
+    if has_bits:
+        rows = library.stack([(rows == bit) | (rows == _EITHER) for bit in (0, 1)], -1).reshape(-1, width)
+    return rows
+
+
+def _newest(rows: Array, n_frames: int) -> Array:
+    """Gymnasium stacks frames on a new first axis, and SB3 along the last one."""
+    width = math.prod(rows.shape[1:]) // n_frames
+    if n_frames > 1:
+        rows = rows[:, -1] if math.prod(rows.shape[2:]) == width else rows[..., -(rows.shape[-1] // n_frames) :]
+    return rows.reshape(-1, width)
