@@ -143,6 +143,9 @@ def test_unset_masking_follows_the_task():
     assert is_masked(SpacesOnly(Elsewhere("observation").observation_space, Chain.action_space))
     assert not is_masked(Chain()) and not is_masked(Chain(masked=True), action_masking=False)
 
+    (with_attribute := Chain()).action_masks = np.array([False, True])
+    assert DoubleDQN("MlpPolicy", with_attribute).learn(20).replay_buffer.actions[:20].all()
+
     class Simulator(Unknown):
         def has_attr(self, name):
             return True

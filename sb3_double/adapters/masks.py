@@ -1,6 +1,7 @@
 """Gets action masks from an environment's method `action_masks()`, from its observation, or from its `info`."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -32,7 +33,9 @@ class _MaskKeeper:
 
     def __init__(self, env: gym.Env, source: gym.Env) -> None:
         self.env, self.own = env, {name: vars(env).get(name) for name in ("step", "reset")}
-        self.source, self.latest = source if _has_method(source) else None, None
+        self.method, self.latest = source.get_wrapper_attr(_METHOD) if _has_method(source) else None, None
+        if _has_method(source) and not callable(self.method):  # an attribute that holds the present mask
+            self.method = functools.partial(source.get_wrapper_attr, _METHOD)
         vars(env).update({"step": self.step, "reset": self.reset, _KEEPER: self.mask_or_error})
 
     def _call(self, name: str, *args: object, **kwargs: object) -> tuple[Any, ...]:
@@ -51,10 +54,10 @@ class _MaskKeeper:
         return obs, reward, terminated, truncated, {**info, NEXT_MASKS_KEY: mask}
 
     def mask(self) -> np.ndarray:
-        given = self.source.get_wrapper_attr(_METHOD) if self.source else self.latest
+        given = self.method() if self.method else self.latest
         if given is None:
             raise ValueError(f"{_NO_MASK} It must also be reset after the agent gets it.")
-        return read_masks(given() if callable(given) else given, self.env.action_space, 1)[0]
+        return read_masks(given, self.env.action_space, 1)[0]
 
     def mask_or_error(self) -> np.ndarray | ValueError:
         """Raised here, an error would end a worker process."""

@@ -24,6 +24,8 @@ def mask_width(space: spaces.Space) -> int:
 def read_masks(given: object, space: spaces.Space, n_rows: int) -> np.ndarray:
     """`[n_rows, mask_width]`, from the mask of one state or the masks of several."""
     width = mask_width(space)
+    if type(given) is np.ndarray and given.dtype == bool and given.shape in ((n_rows, width), (n_rows * width,)):
+        return given.reshape(n_rows, width).copy()  # the usual form, which is read several times in each step
     try:
         rows = _rows(given, n_rows)
     except (ValueError, TypeError):
