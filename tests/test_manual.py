@@ -55,7 +55,7 @@ def test_a_pages_python(path, trained):
     namespace = {"__name__": "page"}
     for block in PYTHON_BLOCK.findall(path.read_text("utf-8")):
         exec(block, namespace)
-    assert any(model._n_updates for model in trained)
+    assert any(model._n_updates for model in trained or [namespace["model"]])  # which learn_offline has trained
 
 
 @pytest.mark.slow
