@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import awkward_scales
 import gymnasium as gym
 import numpy as np
 import stable_baselines3
@@ -39,7 +40,8 @@ def minigrid() -> gym.Env:
     return ImgObsWrapper(gym.make("MiniGrid-Empty-Random-6x6-v0"))
 
 
-PROBLEMS = {task.__name__: Problem(task, task.budget, task.policy) for task in TUNING + HELD_OUT} | {
+TASKS = TUNING + HELD_OUT + awkward_scales.TUNING + awkward_scales.HELD_OUT
+PROBLEMS = {task.__name__: Problem(task, task.budget, task.policy) for task in TASKS} | {
     "CartPole": Problem(lambda: gym.make("CartPole-v1"), 100_000, bounds=(22, 500)),
     "CartPole64": Problem(lambda: gym.make("CartPole-v1"), 100_000, n_envs=64, bounds=(22, 500)),
     "Acrobot": Problem(lambda: gym.make("Acrobot-v1"), 50_000, bounds=(-500, -80)),

@@ -144,6 +144,8 @@ _TWINS: dict[str, Callable[..., list[Kernel]]] = {
     "div": _elementwise(np.divide),
     "neg": _elementwise(np.negative),
     "abs": _elementwise(np.abs),
+    "sinh": _elementwise(np.sinh),
+    "asinh": _elementwise(np.arcsinh),
 }
 
 

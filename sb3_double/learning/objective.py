@@ -58,14 +58,13 @@ class Objective(nn.Module):
         passes, returns = step.passes, step.returns
         with th.no_grad():
             targets = self._target_returns(step)
-        predicted = passes.taken
-        arguments = (x.squeeze(-1) if returns.is_scalar else x for x in (predicted, targets))
+        arguments = (step.q_taken, targets.squeeze(-1)) if returns.is_scalar else (passes.taken, targets)
         row_losses = _checked(self.row_loss(step, *arguments), step, "row_loss")
         loss = mean_over_rows(row_losses, step)
         if (extra := self.extra_loss(step)) is not None:
             is_number = isinstance(extra, Tensor) and extra.dim() == 0
             # A mean over estimators would weigh half as much with two of them, beside their summed losses.
-            loss = loss + (len(predicted) * extra if is_number else mean_over_rows(_checked(extra, step), step))
+            loss = loss + (len(targets) * extra if is_number else mean_over_rows(_checked(extra, step), step))
         return loss, row_losses, targets
 
     def _target_returns(self, step: Step) -> Tensor:

@@ -3,12 +3,22 @@
 import math
 
 import torch as th
-from torch import Tensor, nn
+from torch import Tensor
 
+from sb3_double.learning.optional_buffers import WithOptionalBuffers
 from sb3_double.learning.standardization import RewardUnit
 
+_BEND = 5.0
+"""In the network's unit."""
+_LARGEST_VALUE = 1e12
+"""Float32 still holds its square."""
+_WEIGHT_OF_FAR_VALUES = 0.1
+_ROOM_FOR_RARE_LOSSES = 10.0
+_REWARDS_IN_BEND_OF_ATOMS = 2
+_SMALLEST_CHANCE = 1e-4
 
-class Returns(nn.Module):
+
+class Returns(WithOptionalBuffers):
     """Equally likely values. Outputs and targets are `[..., size]`; rewards and discounts are `[...]`.
 
     Outputs, targets, losses and `value` are in the network's own unit. Means and distributions are in the task's.
@@ -17,9 +27,11 @@ class Returns(nn.Module):
     """
 
     size, is_scalar = 1, False
+    bend: Tensor | None
+    """Set once the rewards prove lopsided. The scale is then linear up to about this size, and logarithmic beyond."""
 
     def __init__(self, unit: RewardUnit | None = None) -> None:
-        super().__init__()
+        super().__init__("bend")
         self.unit = unit
         self.typical_reward = 1.0 if unit is None else 1 / unit.n_rewards
         """In the network's unit."""
@@ -33,7 +45,46 @@ class Returns(nn.Module):
 
     def scaled(self, rewards: Tensor) -> Tensor:
         """From the task's unit to the network's."""
-        return rewards if self.unit is None else rewards * self.unit.inverse
+        rewards = rewards if self.unit is None else rewards * self.unit.inverse
+        return rewards if self.bend is None else rewards.clamp(-_LARGEST_VALUE, _LARGEST_VALUE)
+
+    def bend_around(self, reward: float) -> None:
+        """:param reward: the size of an ordinary one, which the unit already stands for"""
+        assert self.unit is not None
+        self.bend = self.unit.size.new_tensor(_BEND)
+
+    def expanded(self, raw: Tensor) -> Tensor:
+        """The outputs, from the last layer's. A bent scale stretches those below 0, but not their gradients."""
+        if self.bend is None:
+            return raw
+        fixed = raw.detach()
+        exponents = (fixed / self.bend).clamp(-math.log(_LARGEST_VALUE), 0.0)
+        outputs = th.addcmul(fixed.relu(), exponents.sinh(), self.bend)
+        return outputs + (raw - fixed) if raw.requires_grad else outputs
+
+    def compressed(self, outputs: Tensor) -> Tensor:
+        """The inverse of `expanded`."""
+        return outputs if self.bend is None else outputs.relu() + (outputs.clamp(max=0) / self.bend).asinh() * self.bend
+
+    def error_weights(self, values: Tensor) -> Tensor:
+        """How much an error counts at these values of a bent scale: near 0 in full, and far out by its share of them.
+
+        A weight depends on the prediction and never on the outcome, so a squared error still settles at the mean.
+        """
+        nearness = _BEND / (_BEND + self._distances_into_bend(values.detach()))
+        return nearness * (nearness * (1 - _WEIGHT_OF_FAR_VALUES) + _WEIGHT_OF_FAR_VALUES)
+
+    def _distances_into_bend(self, values: Tensor) -> Tensor:
+        return (-values).relu()
+
+    def damped(self, values: Tensor) -> Tensor:
+        """The same values, with `error_weights` on their gradients, or the errors of far ones would drown the rest."""
+        return values if self.bend is None else _with_gradient_times(values, self.error_weights(values))
+
+    @property
+    def gradient_room(self) -> float:
+        """Multiplies `max_grad_norm`. A rare loss counts in full only if its large gradient is not clipped."""
+        return 1.0 if self.bend is None or self.unit is None else _ROOM_FOR_RARE_LOSSES
 
     def value(self, outputs: Tensor) -> Tensor:
         return outputs.mean(-1)
@@ -43,6 +94,10 @@ class Returns(nn.Module):
 
     def join(self, outputs: Tensor) -> Tensor:
         """One action's outputs, from those of its dials, `[..., dials, size]`. Its mean is the mean of theirs."""
+        if self.bend is not None and outputs.requires_grad:
+            # A disaster's error goes to the dials that stand for it, or it would drag the others out along the bend.
+            slopes = _BEND + self._distances_into_bend(outputs.detach())
+            outputs = _with_gradient_times(outputs, slopes / slopes.mean(-2, keepdim=True))
         return outputs.mean(-2)
 
     def target_mean(self, targets: Tensor) -> Tensor:
@@ -64,7 +119,10 @@ class Returns(nn.Module):
         return self.in_task_units(loss)
 
     def priorities(self, outputs: Tensor, targets: Tensor, losses: Tensor) -> Tensor:
-        return losses.detach()
+        return self._weighted(losses.detach(), outputs)
+
+    def _weighted(self, errors: Tensor, outputs: Tensor) -> Tensor:
+        return errors if self.bend is None or self.unit is None else errors * self.error_weights(self.value(outputs))
 
 
 class Scalar(Returns):
@@ -81,14 +139,15 @@ class Scalar(Returns):
         errors = (outputs - targets).squeeze(-1)
         if not self.huber:
             return errors * errors
-        slope = errors.detach().clamp(-self.threshold, self.threshold)
+        threshold = self.threshold if self.bend is None else self.threshold / self.error_weights(self.value(outputs))
+        slope = errors.detach().clamp(-threshold, threshold)  # type: ignore[arg-type]
         return slope * (errors - 0.5 * slope)
 
     def loss_in_task_units(self, loss: Tensor) -> Tensor:
         return self.in_task_units(self.in_task_units(loss))  # it is a square
 
     def priorities(self, outputs: Tensor, targets: Tensor, losses: Tensor) -> Tensor:
-        return (outputs - targets).squeeze(-1).abs()
+        return self._weighted((outputs - targets).squeeze(-1).abs(), outputs)
 
 
 class Quantile(Returns):
@@ -104,12 +163,23 @@ class Quantile(Returns):
         self.register_buffer("levels", (th.arange(n_quantiles)[:, None] + 0.5) / n_quantiles, persistent=False)
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.bend is None:
+            return self._quantile_loss(outputs, targets, self.levels)
+        # A disaster may be rarer than the lowest level. So that output learns whatever makes the mean right.
+        lowest, others = outputs[..., 0], outputs[..., 1:]
+        errors = self.damped(lowest) + others.detach().sum(-1) - targets.sum(-1)
+        slopes = errors.detach() / self.size
+        # Like the other terms, it counts by the size of its error.
+        of_lowest = slopes.abs() + 2 * slopes * (errors - errors.detach())
+        return of_lowest + self._quantile_loss(others, targets, self.levels[1:])
+
+    def _quantile_loss(self, outputs: Tensor, targets: Tensor, levels: Tensor) -> Tensor:
         """The quantile Huber loss has a term for each pair of quantiles. Its slope falls out of the same pass."""
         fixed = outputs.detach()
         excess = fixed.unsqueeze(-1) - targets.unsqueeze(-2)
         clipped = excess.clamp(-self.kappa, self.kappa)
         # |level - [excess > 0]| * clipped, without a comparison.
-        slopes = (clipped * self.levels).addcmul_(clipped.relu(), 1 - 2 * self.levels)
+        slopes = (clipped * levels).addcmul_(clipped.relu(), 1 - 2 * levels)
         losses = excess.sub_(clipped, alpha=0.5).mul_(slopes).sum(-1)
         # The second term is zero. It hands autograd the slope, which spares a backward pass over all pairs.
         return (losses + (outputs - fixed) * slopes.sum(-1)).sum(-1) / (self.size * self.kappa)
@@ -133,21 +203,45 @@ class Categorical(Returns):
         self.register_buffer("has_range", th.tensor(False))
 
     def set_range(self, v_min: float, v_max: float) -> None:
-        self.atoms.copy_(th.linspace(v_min, v_max, self.size))
+        if self.bend is None:
+            self.atoms.copy_(th.linspace(v_min, v_max, self.size))
+        else:
+            bend = self.bend.item()
+            self.atoms.copy_(th.linspace(math.asinh(v_min / bend), math.asinh(v_max / bend), self.size).sinh() * bend)
         self.has_range.fill_(True)
 
     @property
     def unit_size(self) -> Tensor | float:
+        if self.bend is not None:
+            return self.bend * (10 / _REWARDS_IN_BEND_OF_ATOMS)
         return (self.atoms[-1] - self.atoms[0]) / 10 if self.standardize else 1.0
 
     def scaled(self, rewards: Tensor) -> Tensor:
         return rewards / self.unit_size if self.standardize else rewards
 
+    def bend_around(self, reward: float) -> None:
+        """Space the atoms of the next range evenly near 0, where rewards of this size matter, and by ratios beyond."""
+        self.bend = self.atoms.new_tensor(_REWARDS_IN_BEND_OF_ATOMS * reward)
+
+    def expanded(self, raw: Tensor) -> Tensor:
+        return raw
+
+    def _distances_into_bend(self, values: Tensor) -> Tensor:
+        return values.abs()
+
+    def probabilities(self, outputs: Tensor) -> Tensor:
+        probabilities = outputs.softmax(-1)
+        if self.bend is None:
+            return probabilities
+        # A softmax never reaches 0, and what it leaves on an atom of a million would outweigh the ordinary rewards.
+        kept = probabilities * (probabilities > min(_SMALLEST_CHANCE, 0.1 / self.size))
+        return kept / kept.sum(-1, keepdim=True)
+
     def value(self, outputs: Tensor) -> Tensor:
         return self.scaled(self.mean(outputs))
 
     def mean(self, outputs: Tensor) -> Tensor:
-        return self.target_mean(outputs.softmax(-1))
+        return self.target_mean(self.probabilities(outputs))
 
     def join(self, outputs: Tensor) -> Tensor:
         return outputs.log_softmax(-1).logsumexp(-2) - math.log(outputs.shape[-2])  # the even mixture
@@ -156,24 +250,37 @@ class Categorical(Returns):
         return (targets * self.atoms).sum(-1)
 
     def distribution(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        return self.atoms.expand_as(outputs), outputs.softmax(-1)
+        return self.atoms.expand_as(outputs), self.probabilities(outputs)
 
     def backup(self, next_outputs: Tensor, rewards: Tensor, discounts: Tensor) -> Tensor:
         rewards = rewards * self.unit_size if self.standardize else rewards
-        return self.project(super().backup(self.atoms, rewards, discounts), next_outputs.softmax(-1))
+        return self.project(super().backup(self.atoms, rewards, discounts), self.probabilities(next_outputs))
 
     def project(self, values: Tensor, mass: Tensor) -> Tensor:
         """Share each value's mass between the two atoms around it."""
-        last = self.size - 1
-        position = ((values - self.atoms[0]) * (last / (self.atoms[-1] - self.atoms[0]))).clamp(0, last)
+        below, fraction = self._places(values)
         # The two shares sum to one wherever a value lands, on an atom and at the ends too.
-        below = position.long().clamp(0, last - 1).expand_as(mass)
-        share_above = mass * (position - below)
+        below, share_above = below.expand_as(mass), mass * fraction
         return _add_at(_add_at(th.zeros_like(mass), below, mass - share_above), below + 1, share_above)
+
+    def _places(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """The atom below each value, and how far the value lies towards the next one."""
+        atoms, last = self.atoms, self.size - 1
+        if self.bend is not None:
+            below = th.bucketize(values.contiguous(), atoms[1:-1])
+            return below, ((values - atoms[below]) / atoms.diff()[below]).clamp(0, 1)
+        position = ((values - atoms[0]) * (last / (atoms[-1] - atoms[0]))).clamp(0, last)
+        below = position.long().clamp(0, last - 1)
+        return below, position - below
 
     def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The KL divergence, which has the cross-entropy's gradient."""
         return (th.xlogy(targets, targets) - targets * outputs.log_softmax(-1)).sum(-1)
+
+
+def _with_gradient_times(values: Tensor, factors: Tensor) -> Tensor:
+    fixed = values.detach()
+    return th.addcmul(fixed, values - fixed, factors)
 
 
 def _add_at(sums: Tensor, places: Tensor, shares: Tensor) -> Tensor:

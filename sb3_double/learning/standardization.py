@@ -1,13 +1,18 @@
 """Running statistics that free learning from the units of observations and rewards.
 
 They are taken from the batches that the agent trains on, so they hold for any buffer, and after any `VecNormalize`.
-Nothing here reads a value on the host.
 """
 
 import torch as th
 from torch import Tensor, nn
 
+from sb3_double.learning.optional_buffers import WithOptionalBuffers
+from sb3_double.learning.outliers import Screen, middle_of
+
+LARGEST_READING = 1e35
+"""Sums and differences of a batch of such values are still finite."""
 _LARGEST_INPUT = 10.0
+_KNEE, _TAIL_SLOPE, _FAR = 4.0, 0.5, 30.0
 
 
 def _weight_of_newest(count: Tensor) -> Tensor:
@@ -15,10 +20,11 @@ def _weight_of_newest(count: Tensor) -> Tensor:
     return 2 / (count + 1)
 
 
-class InputScale(nn.Module):
+class InputScale(WithOptionalBuffers):
     """Centres each feature and scales it to unit variance. Until it has seen data, it only applies `first_gain`.
 
     :param positions: the axes of a batch of pictures over which a channel has one scale
+    :param is_bounded: the rows hold no outliers, as those of bytes or bits cannot
     """
 
     mean: Tensor
@@ -27,10 +33,14 @@ class InputScale(nn.Module):
     low: Tensor
     high: Tensor
     count: Tensor
+    has_tails: Tensor | None
+    """Set at the first input that is `_FAR` out. Inputs beyond the `_KNEE` then grow with their logarithm."""
 
-    def __init__(self, like: Tensor, positions: tuple[int, ...] = (), first_gain: float = 1.0) -> None:
-        super().__init__()
-        self.positions = positions
+    def __init__(
+        self, like: Tensor, positions: tuple[int, ...] = (), first_gain: float = 1.0, is_bounded: bool = False
+    ) -> None:
+        super().__init__("has_tails")
+        self.positions, self.screen = positions, None if is_bounded else Screen(positions)
         first = {"mean": 0.0, "gain": first_gain, "deviation": 0.0, "low": 0.0, "high": 0.0}
         for name, value in first.items():
             self.register_buffer(name, th.full_like(like, value))
@@ -39,11 +49,31 @@ class InputScale(nn.Module):
     def forward(self, rows: Tensor) -> Tensor:
         if self.positions:  # pictures are large, so they are worked on in place
             return (rows - self.mean).mul_(self.gain).clamp_(-_LARGEST_INPUT, _LARGEST_INPUT)
-        return ((rows - self.mean) * self.gain).clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
+        scaled = (rows - self.mean) * self.gain
+        if self.has_tails is not None:
+            inner = scaled.clamp(-_KNEE, _KNEE)
+            scaled = inner + _TAIL_SLOPE * (scaled - inner).asinh()
+        return scaled.clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
+
+    def shift(self, distance: Tensor) -> None:
+        """From now on, the rows are lower by this distance."""
+        for place in (self.mean, self.low, self.high):
+            place -= distance * (self.count > 0)
 
     def observe(self, rows: Tensor) -> None:
         weight = _weight_of_newest(self.count.add_(1))
-        # The extremes fade as the samples do, or one outlier would silence its feature for good.
+        if self.screen is None:
+            return self._add(rows, weight)
+        ordinary, is_stale = self.screen(rows.clamp(-LARGEST_READING, LARGEST_READING), self.gain, self.deviation)
+        if is_stale.any():  # these features start again, as after a change of units
+            weight = th.where(is_stale, 1.0, weight)
+            self.mean.copy_(th.where(is_stale, middle_of(ordinary), self.mean))
+        self._add(ordinary, weight)
+        if self.has_tails is None and not self.positions and (((rows - self.mean) * self.gain).abs() > _FAR).any():
+            self.has_tails = th.ones_like(self.count, dtype=th.bool)
+
+    def _add(self, rows: Tensor, weight: Tensor) -> None:
+        # The extremes fade as the samples do.
         for bound, newest, outer in ((self.low, rows.amin(0), th.minimum), (self.high, rows.amax(0), th.maximum)):
             bound.copy_(outer(bound.lerp(self.mean, weight), newest).where(weight < 1, newest))
         span = self.high - self.low
@@ -86,3 +116,14 @@ class RewardUnit(nn.Module):
         self.size.copy_(size.where(size > 0, before))
         self.inverse.copy_(th.where(is_known | (size > 0), 1 / self.size, 0.0))
         return th.where(is_known, before / self.size, 1.0)
+
+    @property
+    def reward(self) -> float:
+        """The size of reward that the unit stands for, or 0 before the first one."""
+        return self.size.item() / self.n_rewards if self.inverse > 0 else 0.0
+
+    def set_reward(self, reward: float) -> Tensor:
+        """Returns a factor, as `observe` does."""
+        factor = self.size.new_tensor(self.reward / reward or 1.0)
+        self.inverse.copy_(1 / self.size.fill_(self.n_rewards * reward))
+        return factor

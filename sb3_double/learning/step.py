@@ -98,13 +98,13 @@ class Step:
     def q_values(self) -> Tensor:
         """`[estimators, batch, actions]` by the online network, legal or not."""
         with th.enable_grad():
-            return self.returns.value(self.passes.prediction[0])
+            return self._learning_values(self.passes.prediction[0])
 
     @cached_property
     def q_taken(self) -> Tensor:
         """`[estimators, batch]`: the online network's value of the action taken."""
         with th.enable_grad():
-            return self.returns.value(self.passes.taken)
+            return self._learning_values(self.passes.taken)
 
     @property
     def features(self) -> Tensor:
@@ -126,7 +126,10 @@ class Step:
         n_minibatches = self.passes.n_minibatches
         rows = _each(observations, lambda part: part[:n_minibatches].flatten(0, 1))
         outputs, features = self.passes.learning_pass(rows)
-        return Prediction(self.returns.value(outputs), features)
+        return Prediction(self._learning_values(outputs), features)
+
+    def _learning_values(self, outputs: Tensor) -> Tensor:
+        return self.returns.damped(self.returns.value(outputs))
 
     # The next state's values
 

@@ -7,6 +7,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
 from sb3_double.learning.optional_buffers import WithOptionalBuffers
+from sb3_double.learning.outliers import middle_of
 from sb3_double.learning.standardization import InputScale
 from sb3_double.networks.extractors import KNOWN_EXTRACTORS
 
@@ -58,7 +59,7 @@ class FeatureScale(WithOptionalBuffers):
 
     def _choose_reference(self, extractor: nn.Module, obs: PyTorchObs) -> None:
         features = extract(extractor, obs)
-        deviations = (features - features.sort(0).values[len(features) // 2]).abs()
+        deviations = (features - middle_of(features)).abs()
         if deviations.any() and deviations[deviations > 0].median() < _FAINT:
             most_usual = deviations.sum(1).argmin()
             for name, rows in zip(self.optional, obs.values() if isinstance(obs, dict) else [obs], strict=True):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch as th
 from torch import Tensor, nn
 
@@ -93,14 +94,15 @@ class Head(nn.Module):
                 weights.mul_(factor)
 
     @th.no_grad()
-    def mix_atoms(self, mixture: Tensor, offsets: Tensor) -> None:
+    def mix_atoms(self, mixture: np.ndarray, offsets: np.ndarray) -> None:
         """Make each action's outputs `mixture @ outputs + offsets`."""
         for layer in self.output_layers():
             for weights in layer.parameters():
                 by_atom = weights.unflatten(1, (-1, self.n_atoms))
-                by_atom.copy_(mixture @ by_atom)
+                by_atom.copy_(by_atom.new_tensor(mixture) @ by_atom)
         # An offset that all advantages share would be subtracted again.
-        self.output_layers()[-1].bias.unflatten(1, (-1, self.n_atoms)).add_(offsets[:, None])
+        bias = self.output_layers()[-1].bias
+        bias.unflatten(1, (-1, self.n_atoms)).add_(bias.new_tensor(offsets)[:, None])
 
     def output_layers(self) -> list[StackedLinear]:
         return [self.output, self.value] if self.dueling else [self.output]

@@ -10,7 +10,8 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import Tensor, nn
 
 from sb3_double.learning.optional_buffers import WithOptionalBuffers
-from sb3_double.learning.standardization import InputScale
+from sb3_double.learning.outliers import middle_of
+from sb3_double.learning.standardization import LARGEST_READING, InputScale
 from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, has_channels_last, is_grid, layer_names
 from sb3_double.networks.layers import in_bfloat16
 
@@ -50,7 +51,10 @@ class ArrayInput(WithOptionalBuffers):
             positions = (1, 2) if getattr(extractor, "channels_last", has_channels_last(space)) else (2, 3)
         if self.is_for_convolutions:
             like = like.contiguous(memory_format=th.channels_last)
-        self.scale, self.divisor = InputScale(like, positions, 1 / self.divisor), 1.0
+        is_bounded = (
+            not isinstance(space, spaces.Box) or space.dtype == bool or (bool(positions) and space.dtype.itemsize == 1)
+        )
+        self.scale, self.divisor = InputScale(like, positions, 1 / self.divisor, is_bounded), 1.0
         self.needs_origin = _exceeds_float32(space)
 
     def forward(self, obs: Tensor) -> Tensor:
@@ -64,17 +68,24 @@ class ArrayInput(WithOptionalBuffers):
         if self.is_for_convolutions:
             images = floats_channels_last(obs)
             return images if self.divisor == 1 else images.div_(self.divisor)
-        floats = (obs if self.origin is None else _signed(obs) - self.origin).float()
+        floats = obs.float() if self.origin is None else _in_float32(_signed(obs) - self.origin)
         floats = floats.reshape(-1, 1) if self.needs_axis else floats
         return floats if self.divisor == 1 else floats / self.divisor
 
     def observe(self, *batches: Tensor) -> None:
         if self.scale is not None:
             obs = th.cat(batches)
-            if self.needs_origin and self.scale.count == 0:
-                middle = _signed(obs).sort(0).values[len(obs) // 2][None]
-                self.origin = middle.float() if middle.is_floating_point() else middle.clone()
+            if self.needs_origin:
+                self.scale.shift(self._move_origin(middle_of(_signed(obs))))
             self.scale.observe(self._floats(obs))
+
+    def _move_origin(self, middle: Tensor) -> Tensor:
+        """Returns how far it has moved."""
+        middle = _in_float32(middle) if middle.is_floating_point() else middle  # some devices have no float64
+        if self.origin is None:
+            self.origin = th.zeros_like(middle)
+        before = self.origin.clone()
+        return (self.origin.copy_(middle) - before).float()
 
 
 class DictInput(nn.Module):
@@ -115,6 +126,10 @@ def _exceeds_float32(space: spaces.Space) -> bool:
 def _signed(obs: Tensor) -> Tensor:
     """Torch cannot subtract unsigned integers. The largest wrap around here, and their differences wrap back."""
     return obs if obs.is_floating_point() else obs.long()
+
+
+def _in_float32(values: Tensor) -> Tensor:
+    return values.float().clamp(-LARGEST_READING, LARGEST_READING)
 
 
 def floats_channels_last(images: Tensor) -> Tensor:

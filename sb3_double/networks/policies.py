@@ -88,8 +88,12 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
     @th.no_grad()
     def update_target(self, tau: float) -> None:
         polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), tau)
-        for online, target in zip(self.q_net.buffers(), self.q_net_target.buffers(), strict=True):
-            target.copy_(online)
+        online, target = (dict(network.named_buffers()) for network in (self.q_net, self.q_net_target))
+        if online.keys() != target.keys():  # weights were loaded into one network alone, with their optional buffers
+            self.q_net_target.load_state_dict(self.q_net.state_dict())
+            return
+        for name, buffer in online.items():
+            target[name].copy_(buffer)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {"lr_schedule": ConstantSchedule(0.0), "loss": self.q_net.loss}

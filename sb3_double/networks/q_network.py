@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
 from sb3_double.learning.actions import ActionLayout
+from sb3_double.learning.outliers import Screen
 from sb3_double.learning.recordable import is_recordable
 from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
 from sb3_double.learning.standardization import InputScale, RewardUnit
@@ -24,7 +25,7 @@ from sb3_double.networks.layers import StackedLinear
 from sb3_double.networks.storable import StorablePolicy, fit_for_device
 
 _PLAIN_LAYERS = {
-    *(*KNOWN_EXTRACTORS, ArrayInput, DictInput, InputScale, FeatureScale, RewardUnit, Head, StackedLinear),
+    *(*KNOWN_EXTRACTORS, ArrayInput, DictInput, InputScale, FeatureScale, Screen, RewardUnit, Head, StackedLinear),
     *(Scalar, Categorical, Quantile, nn.ModuleList, nn.ModuleDict, nn.Sequential, nn.Conv2d, nn.Linear),
     *(nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Sigmoid, nn.Identity, nn.LayerNorm),
     *(nn.Embedding, nn.Conv1d, nn.MaxPool2d, nn.AvgPool2d),
@@ -170,7 +171,17 @@ class QNetwork(StorablePolicy):
         if head.dueling and features.requires_grad:
             # Both streams send a gradient back, so Wang et al. scale it by 1/√2. The value is unchanged.
             features = features.detach() + (features - features.detach()) * 0.5**0.5
-        return head(features, n_minibatches, noise)
+        outputs, hidden = head(features, n_minibatches, noise)
+        return self._expanded(outputs), hidden
+
+    def _expanded(self, raw: Tensor) -> Tensor:
+        returns = self.returns
+        if returns.bend is None or returns.unit is None or self.layout.n_branches == 1:
+            return returns.expanded(raw)
+        # Branches may drift apart by any offsets that cancel, and a bent scale would blow those up.
+        layout = self.layout.on(raw.device)
+        best = raw.detach()[:, :, layout.columns_of_dial].amax(3)
+        return returns.expanded(best.mean(2, keepdim=True)) + returns.expanded(raw - best[:, :, layout.dial_of_column])
 
     def as_tensors(self, obs: Any) -> Any:
         if isinstance(obs, dict):

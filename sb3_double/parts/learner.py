@@ -95,7 +95,7 @@ class Learner:
         return [*self.policy.q_net.parameters(), *self.objective.module.parameters()]
 
     def _descend(self, gradients: list[Tensor]) -> None:
-        clip(gradients, self.run.settings.max_grad_norm)
+        clip(gradients, self.run.settings.max_grad_norm * self.policy.q_net.returns.gradient_room)
         for optimizer in self.optimizers:
             if self.run.settings.weight_decay:
                 decay_weights(optimizer, self.run.settings.weight_decay)

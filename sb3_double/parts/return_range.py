@@ -6,9 +6,14 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_double.learning.batch import Batch
+from sb3_double.learning.returns import Categorical
+from sb3_double.networks.q_network import QNetwork
+from sb3_double.parts.reward_sizes import RewardSizes
 from sb3_double.parts.run import Run
+from sb3_double.parts.value_unit import greedy_outputs
 
 _FIRST_RANGE = 3
 """On each side of 0, in units of the largest reward."""
@@ -21,34 +26,45 @@ _FORGETTING = 0.2
 _LOGIT_DROP_OF_NEW_ATOMS = 5.0
 _FITTING_STEPS, _FITTING_RATE = 50, 0.3
 _TOLERATED_CLIPPING = 0.01
+_LONGEST_HORIZON = 1000
+_BENT_SLACK = 8
+_COARSEST_KEPT = 10
+"""The spacing of atoms, in ordinary rewards."""
 
 
 class RangeKeeper:
-    def __init__(self, run: Run) -> None:
-        self.run = run
+    def __init__(self, run: Run, sizes: RewardSizes) -> None:
+        self.run, self.sizes = run, sizes
         self.reward_bounds: list[float] = [math.inf, -math.inf] * 2
-        """The lowest and the highest reward ever drawn: where the episode goes on, and then where it ends."""
+        """The lowest and the highest reward drawn: where the episode goes on, and then where it ends."""
         self.needed: tuple[float, float] | None = None
         self._has_warned = False
 
-    def refresh(self, online: Any, target: Any, batch: Batch, rewards: np.ndarray, discounts: np.ndarray) -> None:
+    def refresh(
+        self, online: QNetwork, target: QNetwork, batch: Batch, rewards: np.ndarray, discounts: np.ndarray
+    ) -> None:
         """:param rewards: of all batches since the last call, with their `discounts`"""
         rewards = rewards.astype(float)
         for index, some in ((0, rewards[discounts > 0]), (2, rewards[discounts == 0])):
             low, high = self.reward_bounds[index : index + 2]
             self.reward_bounds[index : index + 2] = some.min(initial=low), some.max(initial=high)
+        if self.sizes.cover_the_buffer:  # a reward that has left the buffer needs no atoms
+            least, most = -self.sizes.losses.largest, self.sizes.gains.largest
+            self.reward_bounds = [min(max(x, least), most) if math.isfinite(x) else x for x in self.reward_bounds]
         # Where the values are heading. They would creep there, if the atoms only kept a step ahead of them.
         typical_return = rewards.sum() / max((1 - discounts).sum(), 1)
         if self.run.settings.v_min is not None:
             self._warn_if_clipped(target, batch)
-        elif online.returns.has_range:
+        elif online.returns.bend is not None or self.sizes.are_lopsided:
+            self._follow_bent(online, target, batch)
+        elif _atoms_of(online).has_range:
             self._follow(online, target, batch, typical_return)
         elif largest := max(abs(bound) for bound in self.reward_bounds if math.isfinite(bound)):
             # So far every return was 0, which is the middle of the old range and of the new one.
             bound = max(_FIRST_RANGE * largest, 1.5 * abs(typical_return))
             set_range([online, target], -bound, bound)
 
-    def _follow(self, online: Any, target: Any, batch: Batch, typical_return: float) -> None:
+    def _follow(self, online: QNetwork, target: QNetwork, batch: Batch, typical_return: float) -> None:
         atoms, probabilities = _greedy_distributions(target, batch)
         cumulative, means = probabilities.mean(0).cumsum(), probabilities @ atoms
         tails = atoms[cumulative.searchsorted([_TAIL, 1 - _TAIL])]
@@ -69,7 +85,23 @@ class RangeKeeper:
             for network in (online, target):
                 move_atoms(network, (low + high) / 2, width, batch.observations)
 
-    def _warn_if_clipped(self, target: Any, batch: Batch) -> None:
+    def _follow_bent(self, online: QNetwork, target: QNetwork, batch: Batch) -> None:
+        """Far atoms are cheap on a bent scale, so they cover all that the rewards can add up to."""
+        returns, reward = _atoms_of(online), self.sizes.ordinary
+        if not reward:
+            return
+        horizon = 1 / max(1 - self.run.settings.gamma, 1 / _LONGEST_HORIZON)
+        lowest, highest, lowest_at_end, highest_at_end = self.reward_bounds
+        low = min(lowest * horizon, -reward) + min(lowest_at_end, 0)
+        high = max(highest * horizon, reward) + max(highest_at_end, 0)
+        first, last = returns.atoms[[0, -1]].tolist()
+        # Each of these is 2 just after a move.
+        ratios = first / low, last / high, 2 * float(returns.unit_size) * returns.typical_reward / reward
+        if returns.bend is None or not all(1 <= ratio < _BENT_SLACK for ratio in ratios):
+            for network in (online, target):
+                bend_atoms(network, reward, 2 * low, 2 * high, batch.observations)
+
+    def _warn_if_clipped(self, target: QNetwork, batch: Batch) -> None:
         if self._has_warned:
             return
         atoms, probabilities = _greedy_distributions(target, batch)
@@ -92,24 +124,23 @@ class RangeKeeper:
         self.reward_bounds, self.needed = state["reward_bounds"], state["needed"]
 
 
-def _greedy_distributions(network: Any, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+def _atoms_of(network: QNetwork) -> Categorical:
+    assert isinstance(network.returns, Categorical)
+    return network.returns
+
+
+def _greedy_distributions(network: QNetwork, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
     """The atoms, and each estimator's probabilities for each next state's best action, `[estimators * rows, atoms]`."""
-    network.set_training_mode(False)
-    outputs = network.outputs(network.preprocess(batch.next_observations))
-    values, layout = network.returns.mean(outputs), network.layout.on(outputs.device)
-    if batch.next_masks is not None:
-        values = values.where(layout.legal_outputs(batch.next_masks), -th.inf)
-    best = outputs.take_along_dim(layout.best(values).unsqueeze(-1), 2)
-    probabilities = best.softmax(-1).mean(2).flatten(0, 1)
-    return network.returns.atoms.numpy(force=True).astype(float), probabilities.numpy(force=True)
+    probabilities = greedy_outputs(network, batch).softmax(-1).mean(2).flatten(0, 1)
+    return _atoms_of(network).atoms.numpy(force=True).astype(float), probabilities.numpy(force=True)
 
 
-def set_range(networks: list[Any], low: float, high: float) -> None:
+def set_range(networks: list[QNetwork], low: float, high: float) -> None:
     for network in networks:
-        network.returns.set_range(low, high)
+        _atoms_of(network).set_range(low, high)
 
 
-def move_atoms(network: Any, middle: float, width: float, obs: Any) -> None:
+def move_atoms(network: QNetwork, middle: float, width: float, obs: PyTorchObs) -> None:
     """Cover this range, and keep the distributions.
 
     The atoms move by whole places, and their spacing is doubled or halved, so that old atoms stay with their logits.
@@ -117,23 +148,48 @@ def move_atoms(network: Any, middle: float, width: float, obs: Any) -> None:
     network.set_training_mode(False)
     inputs = network.preprocess(obs)
     values, mass = (part.detach().clone() for part in network.returns.distribution(network.outputs(inputs)))
-    old = network.returns.atoms.numpy(force=True).astype(float)
+    old = _atoms_of(network).atoms.numpy(force=True).astype(float)
     last, spacing = len(old) - 1, (old[-1] - old[0]) / (len(old) - 1)
     zoom = 2.0 ** math.ceil(math.log2(width / (last * spacing)))
     # The new atoms, as places among the old ones.
     first, grain = (middle - old[0]) / spacing - zoom * last / 2, min(zoom, 1)
     places = round(first / grain) * grain + zoom * np.arange(last + 1)
-    mixture = np.stack([np.interp(places, np.arange(last + 1), column) for column in np.eye(last + 1)], 1)
+    mixture = _interpolation(places, np.arange(last + 1))
     distances = np.abs(places - places.round().clip(0, last)) / zoom
     offsets = -_LOGIT_DROP_OF_NEW_ATOMS * np.minimum(distances, 1)
-    network.head.mix_atoms(*(th.tensor(x, dtype=th.float32).to(network.device) for x in (mixture, offsets)))
-    network.returns.set_range(*(old[0] + spacing * places[[0, -1]]))
+    network.head.mix_atoms(mixture, offsets)
+    _atoms_of(network).set_range(*(old[0] + spacing * places[[0, -1]]))
     if zoom > 1:  # the atoms that were dropped had mass too
-        _fit_outputs(network, inputs, network.returns.project(values, mass))
+        _fit_outputs(network, inputs, _atoms_of(network).project(values, mass))
+
+
+def bend_atoms(network: QNetwork, reward: float, low: float, high: float, obs: PyTorchObs) -> None:
+    """Cover this range on a bent scale. The distributions stay, unless they were too coarse to hold such a reward."""
+    network.set_training_mode(False)
+    returns, inputs = _atoms_of(network), network.preprocess(obs)
+    values, mass = (part.detach().clone() for part in returns.distribution(network.outputs(inputs)))
+    old = returns.atoms.numpy(force=True).astype(float)
+    is_kept = returns.has_range and np.diff(old).min() < _COARSEST_KEPT * reward
+    returns.bend_around(reward)
+    returns.set_range(low, high)
+    new = returns.atoms.numpy(force=True).astype(float)
+    mixture, nearest = (
+        (_interpolation(new, old), new.clip(old[0], old[-1])) if is_kept else (np.zeros((len(new),) * 2), 0)
+    )
+    # Far atoms start with no chance at all, since bootstrapping would hand it on.
+    offsets = -_LOGIT_DROP_OF_NEW_ATOMS * np.minimum(np.abs(new - nearest) / np.gradient(new), 2.5)
+    network.head.mix_atoms(mixture, offsets)
+    if is_kept:
+        _fit_outputs(network, inputs, returns.project(values, mass))
+
+
+def _interpolation(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """The matrix from values at the old places to values at the new ones."""
+    return np.stack([np.interp(new, old, column) for column in np.eye(len(old))], 1)
 
 
 @th.enable_grad()
-def _fit_outputs(network: Any, inputs: Any, wanted: th.Tensor) -> None:
+def _fit_outputs(network: QNetwork, inputs: PyTorchObs, wanted: th.Tensor) -> None:
     layers = network.head.output_layers()
     weights = [weight for layer in layers for weight in (layer.weight, layer.bias) if weight.requires_grad]
     optimizer = th.optim.Adam([{"params": weights}], eps=1e-4)

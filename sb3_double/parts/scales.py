@@ -7,8 +7,11 @@ from torch import Tensor
 
 from sb3_double.learning.batch import Batch
 from sb3_double.networks.policies import MlpPolicy
+from sb3_double.networks.q_network import QNetwork
 from sb3_double.parts.return_range import RangeKeeper
+from sb3_double.parts.reward_sizes import RewardSizes
 from sb3_double.parts.run import Run
+from sb3_double.parts.value_unit import UnitKeeper
 
 _BATCHES_BETWEEN_REFRESHES = 64
 _FIRST_BATCHES = 32
@@ -18,7 +21,8 @@ _FIRST_BATCHES = 32
 class Scales:
     def __init__(self, run: Run) -> None:
         self.run, self.n_batches = run, 0
-        self.range_keeper = RangeKeeper(run)
+        self.sizes = RewardSizes()
+        self.unit_keeper, self.range_keeper = UnitKeeper(self.sizes), RangeKeeper(run, self.sizes)
         self._unread: list[tuple[Tensor, Tensor]] = []
         """The rewards and discounts since the last refresh. All of them count, or a rare reward would be missed."""
 
@@ -31,24 +35,31 @@ class Scales:
                 self._refresh(policy.q_net, policy.q_net_target, batch)
 
     @th.no_grad()
-    def _refresh(self, online: Any, target: Any, batch: Batch) -> None:
+    def _refresh(self, online: QNetwork, target: QNetwork, batch: Batch) -> None:
         device, unread, self._unread = batch.rewards.device, self._unread, []
         rewards, discounts = (th.cat([x.to(device).flatten() for x in column]) for column in zip(*unread, strict=True))
         if self.run.settings.standardize:
+            self.sizes.observe(rewards.numpy(force=True), self.run.settings.buffer_size)
             online.observe(batch.observations, batch.next_observations)
             target.inputs.load_state_dict(online.inputs.state_dict())
             target.feature_scales.load_state_dict(online.feature_scales.state_dict())
-        if (unit := online.returns.unit) is not None:
-            factor = unit.observe(rewards)
-            target.returns.load_state_dict(online.returns.state_dict())
-            for network in (online, target):  # so that what they have learned stays, as in Pop-Art
-                network.head.scale_outputs(factor)
+        if online.returns.unit is not None:
+            self.unit_keeper.refresh(online, target, batch, rewards)
         if self.run.settings.n_atoms:
             self.range_keeper.refresh(online, target, batch, rewards.numpy(force=True), discounts.numpy(force=True))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"n_batches": self.n_batches, "unread": self._unread, "range": self.range_keeper.state_dict()}
+        return {
+            "n_batches": self.n_batches,
+            "unread": self._unread,
+            "range": self.range_keeper.state_dict(),
+            "sizes": self.sizes.state_dict(),
+            "disasters_are_unavoidable": self.unit_keeper.disasters_are_unavoidable,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        state = self.state_dict() | state  # an older file lacks some
         self.n_batches, self._unread = state["n_batches"], state["unread"]
+        self.sizes.load_state_dict(state["sizes"])
+        self.unit_keeper.disasters_are_unavoidable = state["disasters_are_unavoidable"]
         self.range_keeper.load_state_dict(state["range"])
