@@ -68,6 +68,10 @@ def _train_freq(value: Any) -> TrainFreq:
     return TrainFreq(read("train_freq", frequency, Count), TrainFrequencyUnit(unit))
 
 
+def _as_list(value: object) -> object:
+    return list(value) if isinstance(value, tuple) else value
+
+
 def _own_containers(value: Any) -> Any:
     """A later edit of the caller's dict or list must not reach the agent."""
     if type(value) is dict:
@@ -196,6 +200,15 @@ class Options(TypedDict, total=False):
             "The steps over which the rate falls to a fortieth. If `learning_rate` is unset too, it is the budget.",
             restarts=("rate",),
         ),
+    ]
+    updates_per_step: Annotated[
+        Annotated[Finite, Field(ge=0.001, le=1000)],
+        Option(0.25, "The updates for each step of an environment, in place of `train_freq` and `gradient_steps`."),
+    ]
+    greedy_returns: Annotated[Flag, Option(False, "Ends each n-step window before the next exploring action.")]
+    gamma_candidates: Annotated[
+        Annotated[list[Fraction], BeforeValidator(_as_list), Field(min_length=2, max_length=8)] | None,
+        Option(None, "The agent chooses the one of these that earns the most, in place of `gamma`."),
     ]
     buffer_fraction: Annotated[
         Annotated[Fraction, Field(gt=0)],

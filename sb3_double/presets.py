@@ -5,7 +5,10 @@ from typing import ClassVar
 
 from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.settings import Draft, Rule, Values
-from sb3_double.settings.defaults import observation_kind
+from sb3_double.settings.defaults import exploration_max_steps, observation_kind, planned_steps
+
+_UPDATES_IN_SHORT_RUNS = (10_000, 4.0), (20_000, 2.0), (25_000, 1.0), (50_000, 0.5)
+"""The updates for each step, in a run of at most so many steps."""
 
 
 @dataclass(frozen=True)
@@ -45,31 +48,60 @@ def _auto_final_eps(settings: Draft) -> float:
     return 0.0 if settings.noisy else 0.05 if observation_kind(settings) == "vectors" else 0.01
 
 
-def _auto_exploration_limit(settings: Draft) -> int | None:
-    """A long run on a grid needs no more, unless you pass exploration_fraction."""
-    return 50_000 if observation_kind(settings) == "grids" and not settings.is_given("exploration_fraction") else None
+def _auto_exploration_limit(settings: Draft) -> object:
+    """A long run on a grid, or one in stages, needs no more, unless you pass exploration_fraction."""
+    is_limited = observation_kind(settings) == "grids" and not settings.is_given("exploration_fraction")
+    return 50_000 if is_limited else exploration_max_steps.choose(settings)
+
+
+def _auto_updates(settings: Draft) -> float:
+    """The fewer steps a run on vectors has, the more updates each gets."""
+    is_own_pace = settings.is_given("train_freq") or settings.is_given("gradient_steps")
+    if (
+        is_own_pace
+        or settings.plan.is_offline
+        or settings.plan.follows_offline
+        or observation_kind(settings) != "vectors"
+    ):
+        return 0.25
+    plan = settings.plan
+    steps = plan.earlier_steps + plan.affordable_steps if plan.affordable_steps else planned_steps(settings)
+    return next((updates for most_steps, updates in _UPDATES_IN_SHORT_RUNS if steps <= most_steps), 0.25)
+
+
+def _auto_decay(settings: Draft) -> object:
+    """Grids, pictures and runs with many updates for each step would otherwise fit their noise."""
+    return _ByKind(vectors=0.5 if settings.updates_per_step > 0.25 else 0.0, grids=0.2, pictures=0.1)(settings)
+
+
+def _auto_buffer(settings: Draft) -> object:
+    """Old steps hold the agent back, but a run with many updates for each step needs them all."""
+    return _ByKind(vectors=1.0 if settings.updates_per_step > 0.25 else 0.33, grids=0.6, pictures=0.4)(settings)
 
 
 class AutoDQN(ComposedDQN):
     """The agent for those who want a result and no tuning.
 
-    It is Double DQN with dueling streams, 3-step returns and held exploration. On grids and pictures it also has atoms
-    and weight decay. Its settings may improve with a release.
+    It is Double DQN with dueling streams, greedy 3-step returns and held exploration, and it chooses its own γ. Short
+    runs get more updates, and grids and pictures get atoms. Its settings may improve with a release.
     """
 
     preset: ClassVar[Values] = {
         "selector": "online",
         "dueling": "mean",
         "n_steps": 3,
+        "greedy_returns": True,
+        "gamma_candidates": [0.3, 0.8, 0.99],
+        "updates_per_step": Rule(_auto_updates, "run", follows=("train_freq", "gradient_steps")),
         "longest_hold": Rule(_auto_hold, "run"),
         "end_stuck_holds": True,
         "n_atoms": Rule(_auto_atoms),
         "explore_until_reward": Rule(_auto_waiting),
         "exploration_final_eps": Rule(_auto_final_eps, follows=("noisy",)),
-        "exploration_max_steps": Rule(_auto_exploration_limit, follows=("exploration_fraction",)),
+        "exploration_max_steps": Rule(_auto_exploration_limit, "run", follows=("exploration_fraction",)),
         "exploration_fraction": Rule(_ByKind(vectors=0.2, grids=0.5, pictures=0.1)),
-        "buffer_fraction": Rule(_ByKind(vectors=0.33, grids=0.6, pictures=0.4)),
-        "weight_decay": Rule(_ByKind(vectors=0.0, grids=0.2, pictures=0.1)),
+        "buffer_fraction": Rule(_auto_buffer, "run"),
+        "weight_decay": Rule(_auto_decay, "run", follows=("updates_per_step",)),
         "width": Rule(_ByKind(vectors=128, grids=128, pictures=256)),
     }
 

@@ -9,7 +9,18 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
 from tasks import Chain
 
-from sb3_double import C51, DHDDQL, DNDDQL, ClippedDoubleDQN, ComposedDQN, DoubleDQN, DuelingDQN, Rainbow, StepSchedule
+from sb3_double import (
+    C51,
+    DHDDQL,
+    DNDDQL,
+    AutoDQN,
+    ClippedDoubleDQN,
+    ComposedDQN,
+    DoubleDQN,
+    DuelingDQN,
+    Rainbow,
+    StepSchedule,
+)
 
 STEPS = 12_000
 # Sampling alone leaves an error of about 0.03. Taking time limits for terminations costs more than 0.4.
@@ -21,6 +32,7 @@ TOLERANCE = 0.09
     [
         (ComposedDQN, {}, 1e-4),
         (DoubleDQN, {}, 1e4),
+        (AutoDQN, {"exploration_initial_eps": 0.6, "exploration_final_eps": 0.6, "longest_hold": 1}, 1e-4),
         (DuelingDQN, {}, 1e4),
         (DNDDQL, {}, 1e-4),
         (DHDDQL, {}, 1e4),
@@ -39,7 +51,10 @@ TOLERANCE = 0.09
 @pytest.mark.filterwarnings("ignore:precision")
 def test_reaches_the_exact_values(agent, options, scale):
     # Uncorrected n-step returns are right only where the actions do not change the return.
-    env = Chain(actions_matter=(agent.preset | options).get("n_steps", 1) == 1, masked="action_masking" in options)
+    given = agent.preset | options
+    env = Chain(
+        actions_matter=given.get("n_steps", 1) == 1 or "greedy_returns" in given, masked="action_masking" in options
+    )
     model = agent(
         "MlpPolicy",
         TransformReward(env, lambda reward: scale * reward),
@@ -49,11 +64,9 @@ def test_reaches_the_exact_values(agent, options, scale):
         batch_size=128,
         train_freq=12,
         target_update_interval=240,
-        exploration_initial_eps=1.0,
-        exploration_final_eps=1.0,
         policy_kwargs={"net_arch": [16]},
         seed=0,
-        **options,
+        **{"exploration_initial_eps": 1.0, "exploration_final_eps": 1.0} | options,
     ).learn(STEPS)
     errors = np.abs(model.q_values(np.arange(3)) / scale - env.optimal_values())
     assert errors[:, env.legal].max() < TOLERANCE

@@ -40,11 +40,12 @@ LIVE = {
     "conservative": 1.0,
     "longest_hold": 20,
     "weight_decay": 1.0,
+    "updates_per_step": 0.5,
 }
 # These leave the weights of this run alone, and have tests of their own.
 WITHOUT_EFFECT_ON_WEIGHTS = {
     *("tensorboard_log", "verbose", "evaluation_eps", "compile", "eager"),
-    *("end_stuck_holds", "explore_until_reward"),
+    *("end_stuck_holds", "explore_until_reward", "greedy_returns", "gamma_candidates"),
 }
 
 

@@ -70,9 +70,10 @@ def test_resumed_runs_join_whole_ones_and_longer_ones_stay_apart(tmp_path):
     assert finished("logs") == {"double_dqn": [0, 1], "double_dqn (settings 2)": [0, 1]}
 
 
-def test_zoo_runs_of_an_earlier_release_stay_apart(monkeypatch):
+@pytest.mark.parametrize("edition", [1, 2])
+def test_zoo_runs_of_an_earlier_release_stay_apart(edition, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("sb3_double.zoo.manager.EDITION", 1)
+        patch.setattr("sb3_double.zoo.manager.EDITION", edition)
         zoo("train", f"{TRAIN} --env CartPole-v0 -n 40 --seed 0")
     for seed, env in (1, "CartPole-v0"), (2, "CartPole-v1"):
         zoo("train", f"{TRAIN} --env {env} -n 40 --seed {seed}")
@@ -103,7 +104,7 @@ def test_an_interrupted_study_outlives_a_change_of_the_shipped_settings(tmp_path
     shipped.mkdir()
     (shipped / "double_dqn.yml").write_text("default: {n_timesteps: 1, gamma: 0.5}")
     with monkeypatch.context() as patch:
-        patch.setattr("sb3_double.study.plan.study_file.EDITION", 1)
+        patch.setattr("sb3_double.study.plan.study_file.EDITION", 2)
         patch.setattr("sb3_double.zoo.manager.HYPERPARAMS", shipped)
         assert study(tmp_path, **changes) == 1
     assert study(tmp_path, hyperparams=SMALL["hyperparams"] | {"gamma": 0.7}, **changes) == 2

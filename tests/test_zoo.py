@@ -240,7 +240,7 @@ for ask in (lambda: ExperimentManager(Namespace(), "c51", "CartPole-v1", "logs")
     "name",
     [
         *("read_hyperparameters", "create_log_folder", "setup_experiment", "learn", "objective"),
-        *("_load_pretrained_agent", "hyperparameters_optimization"),
+        *("_load_pretrained_agent", "_create_sampler", "hyperparameters_optimization"),
         *("_preprocess_hyperparams", "_save_config", "create_envs"),
     ],
 )

@@ -26,6 +26,7 @@ from sb3_double.adapters.stepping import Rows
 from sb3_double.adapters.wrapping import as_vec_env
 from sb3_double.agent import conversion, offline, own_train, storing
 from sb3_double.agent.attributes import StockAttributes
+from sb3_double.agent.progress import ProgressBar
 from sb3_double.files.export import export
 from sb3_double.learning.batch import Batch
 from sb3_double.options import NAMES, Options, described
@@ -38,7 +39,6 @@ from sb3_double.replay import buffer_file
 from sb3_double.replay.table import Columns
 from sb3_double.saving.archive import File
 from sb3_double.settings import Plan, Values, resolve
-from sb3_double.settings.draft import DEFAULT_TIMESTEPS
 from sb3_double.validation import whole
 
 
@@ -123,18 +123,23 @@ class ComposedDQN(StockAttributes):
 
     def learn(
         self,
-        total_timesteps: int = DEFAULT_TIMESTEPS,
+        total_timesteps: int | None = None,
         callback: MaybeCallback = None,
         log_interval: int = 4,
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
+        *,
+        seconds: float | None = None,
     ) -> Self:
-        """As in SB3, with a default budget of 100,000 steps."""
-        steps, name = whole("total_timesteps", total_timesteps, 0), tb_log_name or type(self).__name__
+        """As in SB3, with a default budget of 100,000 steps.
+
+        :param seconds: a budget of time, which the schedules then follow. `total_timesteps` may still limit the steps.
+        """
+        name = tb_log_name or type(self).__name__
         if self.env is None:
             raise ValueError("This model has no environment to learn in. Pass env to load, or call set_env.")
-        with contextlib.ExitStack() as self.while_learning:
+        with self.parts.run.budget(total_timesteps, seconds) as steps, contextlib.ExitStack() as self.while_learning:
             super().learn(steps, callback, log_interval, name, reset_num_timesteps, progress_bar)
             self.learner.log.record(self.logger)
         return self
@@ -151,8 +156,8 @@ class ComposedDQN(StockAttributes):
         """As `learn`, but on the replay buffer alone. Each update counts as one time step."""
         steps, name = whole("n_updates", n_updates, 0), tb_log_name or type(self).__name__
         with offline.without_collecting(self.parts), contextlib.ExitStack() as self.while_learning:
-            _, callback = self._setup_learn(steps, callback, reset_num_timesteps, name)
-            offline.learn(self, callback, log_interval, progress_bar)
+            _, callback = self._setup_learn(steps, callback, reset_num_timesteps, name, progress_bar)
+            offline.learn(self, callback, log_interval)
         return self
 
     def _setup_learn(
@@ -169,7 +174,9 @@ class ComposedDQN(StockAttributes):
         self.start_time, self._num_timesteps_at_start = time.time_ns(), self.num_timesteps
         if not self._custom_logger:
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps)
-        callback = self._init_callback(callback, progress_bar)
+        callback = self._init_callback(callback)
+        if progress_bar:
+            callback = self._init_callback([callback, ProgressBar()])
         if self.settings.action_masking:
             mask_evaluations(self, callback)
         return self._total_timesteps, callback
@@ -190,7 +197,7 @@ class ComposedDQN(StockAttributes):
         num_collected_steps, num_collected_episodes = run.unfinished_rollout
         while continue_training and should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
             # SB3 runs past the budget to finish a rollout, so that short calls would add up to more than one long one.
-            if run.step >= run.last_step and run.settings.exploration_steps:
+            if run.step >= run.last_step and (run.settings.exploration_steps or run.deadline):
                 continue_training = False
                 break
             if collector.has_lost_its_place():
@@ -235,10 +242,7 @@ class ComposedDQN(StockAttributes):
         dones: np.ndarray,
         infos: list[dict[str, Any]],
     ) -> None:
-        actor = self.parts.actor
-        obs, next_obs, reward, infos = self.parts.collector.move_on((new_obs, reward, dones, infos), actor.layout)
-        actor.observe(obs, next_obs)
-        replay_buffer.add(obs, next_obs, buffer_action, reward, dones, infos)
+        self.parts.store(replay_buffer, buffer_action, (new_obs, reward, dones, infos))
 
     def _on_step(self) -> None:
         self.parts.advance(self.n_envs)
@@ -247,6 +251,7 @@ class ComposedDQN(StockAttributes):
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         for batch, set_priorities in self.training_batches(gradient_steps, batch_size):
             set_priorities(self.learner.update(batch))
+        self.parts.train_rivals(gradient_steps, batch_size)
 
     def training_batches(
         self, gradient_steps: int, batch_size: int

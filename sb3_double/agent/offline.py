@@ -3,17 +3,11 @@
 import contextlib
 from collections.abc import Iterator
 
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ProgressBarCallback
+from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_double.adapters.wrapping import StandIn
 from sb3_double.agent.attributes import StockAttributes
 from sb3_double.parts.assembly import Parts
-
-
-class _ProgressBar(ProgressBarCallback):
-    def _on_step(self) -> bool:
-        self.pbar.update()
-        return True
 
 
 @contextlib.contextmanager
@@ -34,12 +28,8 @@ def without_collecting(parts: Parts) -> Iterator[None]:
         parts.collector.env, parts.run.is_offline = env, False
 
 
-def learn(model: StockAttributes, callback: BaseCallback, log_interval: int | None, progress_bar: bool) -> None:
+def learn(model: StockAttributes, callback: BaseCallback, log_interval: int | None) -> None:
     run, goes_on = model.parts.run, True
-    if progress_bar:
-        (bar := _ProgressBar()).init_callback(model)
-        callback = CallbackList([callback, bar])
-        callback.model = model
     callback.on_training_start({"self": model, "total_timesteps": run.last_step, "callback": callback}, {})
     while goes_on and run.remaining_steps:
         callback.on_rollout_start()

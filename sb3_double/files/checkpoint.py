@@ -50,6 +50,7 @@ def data_of(parts: Parts, excluded: Collection[str]) -> Values:
         "actor": parts.actor.state_dict(),
         "replay": parts.replay.state_dict(),
         "learner": parts.learner.state_dict(),
+        "horizons": parts.horizons.state_dict(),
         "objective": objective,
     }
 
@@ -103,6 +104,8 @@ class Checkpoint:
             parts.actor.load_state_dict(data["actor"])
         if data["learner"]:
             learner.load_state_dict(data["learner"], None if self._has_new_optimizer else self.weights[_OPTIMIZER])
+        if data["horizons"] and not self._has_new_optimizer and {"gamma", "gamma_candidates"}.isdisjoint(self.changed):
+            parts.horizons.load_state_dict(data["horizons"])
         if data["objective"]:
             state = data["objective"] | ({"optimizer": None} if self._has_new_optimizer else {})
             arguments = data["settings"].get("objective_kwargs"), self.changes.get("objective_kwargs")

@@ -39,10 +39,13 @@ class Holds:
 
     def apply(
         self, choices: np.ndarray, explorers: Any, legal: np.ndarray | None, longest: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Go on with the holds that are still legal, and start one for each other row that explored."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Go on with the holds that are still legal, and start one for each other row that explored.
+
+        Returns the choices, and the rows that explore either way.
+        """
         if not len(explorers) and not self.steps_left.any():
-            return choices
+            return choices, explorers
         if legal is not None:
             self.steps_left *= np.take_along_axis(legal, self.choices, 1).all(1)
         is_held = self.steps_left > 0
@@ -50,7 +53,7 @@ class Holds:
         starters = explorers[~is_held[explorers]]
         self.choices[starters] = choices[starters]
         self.steps_left[starters] = _chance_of_at_most(longest).searchsorted(rng.random(len(starters)))
-        return np.where(is_held[:, None], self.choices, choices)
+        return np.where(is_held[:, None], self.choices, choices), np.concatenate([is_held.nonzero()[0], starters])
 
     def end_stuck(self, obs: Any, next_obs: Any) -> None:
         """End the holds that changed nothing in this step, such as a walk into a wall."""

@@ -14,29 +14,54 @@ from sb3_double.learning.exploration import Holds, epsilon_greedy
 from sb3_double.learning.masks import mask_keys, masks_in
 from sb3_double.networks.rows import require_known_classes
 from sb3_double.parts.generators import Generators
+from sb3_double.parts.horizons import Horizons
 from sb3_double.parts.learner import Learner
 from sb3_double.parts.run import Run
 from sb3_double.settings import Values
 
 Observation = ArrayLike | Mapping[str, object] | tuple[object, ...]
 """One observation or a batch, in the user's own form."""
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+def _count(obs: Rows) -> int:
+    return len(next(iter(obs.values())) if isinstance(obs, dict) else obs)
 
 
 class Actor:
-    def __init__(self, run: Run, learner: Learner, generators: Generators) -> None:
-        self.run, self.learner, self.generators = run, learner, generators
+    def __init__(self, run: Run, learner: Learner, horizons: Horizons, generators: Generators) -> None:
+        self.run, self.learner, self.horizons, self.generators = run, learner, horizons, generators
         self.layout = learner.policy.q_net.layout
         self.holds = Holds(run.settings.task.n_envs, self.layout.n_branches)
+        self._explorers = _NO_ROWS
 
     def explore(self, obs: Rows, masks: np.ndarray | None, learning_starts: int) -> np.ndarray:
         """The next actions of the training environments."""
-        epsilon = 1.0 if self.run.is_warm_up(learning_starts) else self.run.epsilon
-        return self._act(obs, masks, epsilon, self.generators.exploration, self.run.settings.longest_hold)
+        settings, rng = self.run.settings, self.generators.exploration
+        legal, trials = (
+            self._legal(masks, settings.task.n_envs),
+            [*self.horizons.trials()] if self.horizons.rivals else [],
+        )
+        if len(trials) == settings.task.n_envs == 1:  # nobody explores
+            choices, explorers = np.empty((1, self.layout.n_branches), np.int64), _NO_ROWS
+        else:
+            epsilon = 1.0 if self.run.is_warm_up(learning_starts) else self.run.epsilon
+            choices, explorers = self._choose(self.learner, obs, legal, epsilon, rng)
+            if settings.longest_hold > 1:
+                choices, explorers = self.holds.apply(choices, explorers, legal, settings.longest_hold, rng)
+        for learner, rows in trials:
+            choices[rows] = self._choose(learner, obs, legal)[0][rows]
+            others = [row for row in explorers if row not in rows]
+            explorers = np.array(others if learner is self.learner else others + rows, np.int64)
+        self._explorers = explorers
+        return self._actions(choices)
 
-    def observe(self, obs: Rows, next_obs: Rows) -> None:
-        """What those actions led to."""
+    def observe(self, obs: Rows, next_obs: Rows) -> np.ndarray:
+        """What those actions led to. Returns the environments whose action was not the agent's greedy one."""
         if self.run.settings.end_stuck_holds:
             self.holds.end_stuck(obs, next_obs)
+        explorers, self._explorers = self._explorers, _NO_ROWS
+        return explorers
 
     def end_episodes(self, envs: int | slice) -> None:
         self.holds.steps_left[envs] = 0
@@ -56,7 +81,8 @@ class Actor:
                     stacklevel=3,
                 )
         epsilon = self.run.epsilon if settings.evaluation_eps is None else settings.evaluation_eps
-        actions = self._act(obs, masks, epsilon, None if deterministic else self.generators.prediction)
+        legal, rng = self._legal(masks, _count(obs)), None if deterministic else self.generators.prediction
+        actions = self._actions(self._choose(self.learner, obs, legal, epsilon, rng)[0])
         return actions if is_batch else actions.squeeze(0)
 
     def _as_batch(self, observation: Observation) -> tuple[Rows, bool]:
@@ -69,21 +95,28 @@ class Actor:
                 return observation, True
         return self.learner.policy.obs_to_tensor(observation)
 
-    def _act(
-        self, obs: Rows, masks: ArrayLike | None, epsilon: float, rng: np.random.Generator | None, longest_hold: int = 1
-    ) -> np.ndarray:
-        """Greedy without a generator. With one, each row has its own coin and its own noise."""
-        layout, n_rows = self.layout, len(next(iter(obs.values())) if isinstance(obs, dict) else obs)
+    def _legal(self, masks: ArrayLike | None, n_rows: int) -> np.ndarray | None:
+        return None if masks is None else self.layout.legal_outputs(self.layout.checked_masks(masks, n_rows))
+
+    def _choose(
+        self,
+        learner: Learner,
+        obs: Rows,
+        legal: np.ndarray | None,
+        epsilon: float = 0,
+        rng: np.random.Generator | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's outputs, and the rows that explored. With a generator, each has its own coin and its own noise."""
+        n_rows = _count(obs)
 
         def score() -> np.ndarray:
-            noise = [self.learner.policy.q_net.draw_noise(rng, n_rows)] if rng and self.run.settings.noisy else []
-            return self.learner.scores(obs, *noise)
+            noise = [learner.policy.q_net.draw_noise(rng, n_rows)] if rng and self.run.settings.noisy else []
+            return learner.scores(obs, *noise)
 
-        legal = None if masks is None else layout.legal_outputs(layout.checked_masks(masks, n_rows))
-        choices, explorers = epsilon_greedy(score, layout, n_rows, epsilon, rng, legal)
-        if longest_hold > 1 and rng:
-            choices = self.holds.apply(choices, explorers, legal, longest_hold, rng)
-        return layout.action_of(choices).astype(layout.dtype, copy=False)
+        return epsilon_greedy(score, self.layout, n_rows, epsilon, rng, legal)
+
+    def _actions(self, choices: np.ndarray) -> np.ndarray:
+        return self.layout.action_of(choices).astype(self.layout.dtype, copy=False)
 
     @th.no_grad()
     def outputs(self, observation: Observation) -> Tensor:

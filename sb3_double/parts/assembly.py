@@ -4,11 +4,14 @@ import functools
 import warnings
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch as th
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.adapters.stepping import Step
 from sb3_double.learning.batch import Batch
 from sb3_double.options import OPTIONS
 from sb3_double.parts.actor import Actor
@@ -16,9 +19,11 @@ from sb3_double.parts.building import make_policy
 from sb3_double.parts.collector import Collector
 from sb3_double.parts.generators import Generators
 from sb3_double.parts.hardware import require_compiler, warn_if_bfloat16_is_slower
+from sb3_double.parts.horizons import Horizons
 from sb3_double.parts.learner import Learner
 from sb3_double.parts.replay import Replay
 from sb3_double.parts.run import Run
+from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.any_buffer import truncate
 from sb3_double.saving.codec import refuse_withheld
 from sb3_double.settings import Settings, Values
@@ -29,6 +34,7 @@ _REMEDIES = {"on load": "Pass it to load or load_checkpoint", "never": "Build a 
 class Parts:
     replay: Replay
     learner: Learner
+    horizons: Horizons
     actor: Actor
 
     def __init__(self, settings: Settings, env: VecEnv | None) -> None:
@@ -51,7 +57,8 @@ class Parts:
         self.replay = Replay(run, self.collector, generators, device)
         self.replay.follow_settings()
         self.learner = Learner(make_policy(settings, generators.draw_seed()).to(device), run, generators)
-        self.actor = Actor(run, self.learner, generators)
+        self.horizons = Horizons(run, self.learner, self.replay)
+        self.actor = Actor(run, self.learner, self.horizons, generators)
         if settings.precision == "bfloat16" and self.collector.env is not None:
             warn_if_bfloat16_is_slower(self.learner.policy.q_net, device)
 
@@ -75,6 +82,8 @@ class Parts:
         if is_built:
             self.learner.follow_settings()
             self.replay.follow_settings()
+            if values.keys() & {"gamma", "gamma_candidates"}:
+                self.horizons.start_afresh()
             if "seed" in values:
                 self.seed(settings.seed)
 
@@ -89,8 +98,11 @@ class Parts:
         if device.type != replay.device.type or replay.device.index not in (None, device.index):
             replay.device = replay.buffer.device = device  # after `policy.to(device)`
             self.learner.move_to(device)
+            self.horizons.start_afresh()
         before = run.settings
-        replay.prepare(has_new_plan=run.start(n_steps, is_new, replay.n_logged))
+        if run.start(n_steps, is_new, replay.n_logged):
+            replay.follow_plan()
+        replay.prepare()
         names = run.settings.differences(before) if run.steps_of_all_runs else []
         if run.settings.verbose and (names or not run.steps_of_all_runs):
             print(f"Chosen for this run:\n{run.settings.explain(*names)}")
@@ -105,11 +117,30 @@ class Parts:
         """Reset the environments. The episodes that they were in count as cut off."""
         truncate(self.replay.buffer)
         self.actor.end_episodes(slice(None))
+        self.horizons.end_turns()
         self.collector.reset()
+
+    def store(self, buffer: ReplayBuffer, actions: np.ndarray, step: Step) -> None:
+        """The step that these actions led to."""
+        _, _, dones, _ = step
+        obs, next_obs, rewards, infos = self.collector.move_on(step, self.actor.layout)
+        buffer.add(obs, next_obs, actions, rewards, dones, infos)
+        explored = self.actor.observe(obs, next_obs)
+        if len(explored) and isinstance(buffer, TimelineReplayBuffer):
+            buffer.timeline.mark_explored(explored)
+        if self.horizons.rivals:
+            self.horizons.observe(rewards, dones)
+
+    def train_rivals(self, n_updates: int, batch_size: int) -> None:
+        if self.run.settings.gamma_candidates and self.can_train():
+            self.horizons.train(n_updates, batch_size)
 
     def advance(self, n_steps: int) -> None:
         if self.run.advance(n_steps):
-            self.learner.copy_target()
+            for learner in (self.learner, *self.horizons.rivals.values()):
+                learner.copy_target()
+        if self.run.plan_again_if_due(self.replay.n_logged):
+            self.replay.follow_plan()
 
     def can_train(self) -> bool:
         self._require_trainable()

@@ -1,5 +1,6 @@
 """The networks, the optimizer, and one update of them."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -50,6 +51,35 @@ class Learner:
     def follow_settings(self) -> None:
         if loss := self.run.settings.loss:
             self.policy.q_net.set_loss(loss)
+
+    def set_rate(self, rate: float) -> None:
+        for optimizer in self.optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate
+
+    def rival(self) -> "Learner":
+        """A learner with this one's layers, which has forgotten their values."""
+        # An extractor may have kept a result, which torch cannot copy with its gradient.
+        kept = [value for layer in self.policy.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
+        policy = copy.deepcopy(self.policy, {id(value): value.detach().clone() for value in kept})
+        policy.optimizer.state.clear()
+        for network in (policy.q_net, policy.q_net_target):
+            network.head.scale_outputs(th.tensor(0.01))
+        return Learner(policy, self.run, self.generators)
+
+    def snapshot(self) -> dict[str, Any]:
+        """All that it has learned."""
+        policy = self.policy
+        return {
+            "policy": policy.state_dict(),
+            "optimizer": policy.optimizer.state_dict(),
+            "scales": self.scales.state_dict(),
+        }
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        self.policy.load_state_dict(snapshot["policy"])
+        self.policy.optimizer.load_state_dict(snapshot["optimizer"])
+        self.scales.load_state_dict(snapshot["scales"])
 
     def move_to(self, device: th.device) -> None:
         """Where the policy has been moved to."""

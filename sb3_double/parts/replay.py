@@ -61,13 +61,19 @@ class Replay:
         if truncates:
             truncate(buffer)
 
-    def follow_settings(self) -> None:
-        """SB3's `sample` takes no γ and no n, and reads them from the buffer."""
+    @property
+    def _n_steps(self) -> int:
+        """SB3 documents `replay_buffer_kwargs` as the place for a custom buffer's n."""
         settings = self.run.settings
+        return settings.n_steps if settings.n_steps > 1 else settings.replay_buffer_kwargs.get("n_steps", 1)
+
+    def follow_settings(self) -> None:
+        self._tell_buffer(self.run.settings.gamma, self._n_steps)
+
+    def _tell_buffer(self, gamma: float, n_steps: int) -> None:
+        """SB3's `sample` takes no γ and no n, and reads them from the buffer."""
         if has_windows(type(self.buffer)):
-            # SB3 documents `replay_buffer_kwargs` as the place for a custom buffer's n.
-            n_steps = settings.n_steps if settings.n_steps > 1 else settings.replay_buffer_kwargs.get("n_steps", 1)
-            vars(self.buffer).update(gamma=settings.gamma, n_steps=n_steps)
+            vars(self.buffer).update(gamma=gamma, n_steps=n_steps)
 
     def resize(self, size: int) -> None:
         """If that is possible and loses nothing."""
@@ -75,11 +81,14 @@ class Replay:
             self.buffer.resize(size)
         self.adopt(self.buffer)
 
-    def prepare(self, has_new_plan: bool) -> None:
-        """A run is about to start."""
+    def follow_plan(self) -> None:
         buffer, settings = self.buffer, self.run.settings
-        if has_new_plan and not settings.is_given("buffer_size"):
+        if not settings.is_given("buffer_size"):
             self.resize(buffer.buffer_size * buffer.n_envs if self.run.is_offline else settings.buffer_size)
+
+    def prepare(self) -> None:
+        """A run is about to start."""
+        buffer = self.buffer
         if isinstance(buffer, HerReplayBuffer):
             buffer.env = self.collector.env
         if reserved := reserved_bytes(buffer):
@@ -97,23 +106,31 @@ class Replay:
         needed = min(max(run.settings.learning_starts, run.settings.batch_size), run.step - buffer.n_envs)
         return not run.is_offline and not buffer.full and buffer.size() * buffer.n_envs < needed
 
-    def batches(self, n_updates: int, batch_size: int) -> Iterator[tuple[Batch, np.ndarray | None]]:
-        """A batch for each update, and the slots by which `update_priorities` finds its rows again."""
-        settings, normalizer = self.run.settings, self.collector.normalizer
+    def batches(
+        self, n_updates: int, batch_size: int, gamma: float | None = None
+    ) -> Iterator[tuple[Batch, np.ndarray | None]]:
+        """A batch for each update, and the slots by which `update_priorities` finds its rows again.
+
+        :param gamma: a rival's, in place of the agent's own
+        """
+        settings = self.run.settings
+        # A short horizon gains only noise from longer windows, and the actions in a rival's windows are not its own.
+        is_single = gamma is not None or settings.gamma < max(settings.gamma_candidates or [0])
+        gamma, n_steps = settings.gamma if gamma is None else gamma, 1 if is_single else self._n_steps
+        terms = Terms(gamma, n_steps, self.run.beta, self.collector.normalizer, settings.greedy_returns)
         if (own := self._own_buffer) is None:
-            return ((self._sampled_batch(batch_size), None) for _ in range(n_updates))
+            return ((self._sampled_batch(batch_size, terms), None) for _ in range(n_updates))
         own.require_sampling(settings.n_minibatches, settings.prioritized, settings.partition, settings.action_masking)
         if settings.prioritized and own.alpha != settings.priority_alpha:
             own.set_alpha(settings.priority_alpha)
-        terms = Terms(settings.gamma, settings.n_steps, self.run.beta, normalizer)
         return own.batches(n_updates, batch_size, self.generators.replay, terms)
 
-    def _sampled_batch(self, batch_size: int) -> Batch:
-        settings, normalizer = self.run.settings, self.collector.normalizer
-        self.follow_settings()
+    def _sampled_batch(self, batch_size: int, terms: Terms) -> Batch:
+        self._tell_buffer(terms.gamma, terms.n_steps)
         # One call per estimator: HER puts real rows before relabelled ones, so halves of a sample would differ.
-        samples = [self.buffer.sample(batch_size, env=normalizer) for _ in range(settings.n_minibatches)]
-        return as_batch(samples, self.buffer, settings.gamma)
+        samples = [self.buffer.sample(batch_size, env=terms.normalizer) for _ in range(self.run.settings.n_minibatches)]
+        self.follow_settings()
+        return as_batch(samples, self.buffer, terms.gamma)
 
     def update_priorities(self, slots: np.ndarray | None, priorities: th.Tensor) -> None:
         if self.run.settings.prioritized and slots is not None and (own := self._own_buffer):

@@ -1,17 +1,27 @@
 """The settings in force, the counters, and what changes with them: ε, β, the learning rate and the target's turn."""
 
+import contextlib
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field
 from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 
-from sb3_double.options import OPTIONS
+from sb3_double.options import OPTIONS, Finite
+from sb3_double.parts.deadline import Deadline
 from sb3_double.schedules import StepSchedule
 from sb3_double.settings import Plan, Settings, Values
+from sb3_double.settings.defaults import first_stage
+from sb3_double.settings.draft import DEFAULT_TIMESTEPS
+from sb3_double.validation import read, whole
 
+_Seconds = Annotated[Finite, Field(gt=0)]
+_ENDLESS = 10**15
 _LAST_SHARE_OF_RATE = 1 / 40
+_FIRST_STAGES_IN_HUGE_BUDGET = 500
 _STEPS_TO_HALF_RATE = 50_000
 """Each extension of a run lets the rate rise and fall again, and the later it comes, the less."""
 
@@ -37,6 +47,8 @@ class Run:
     settings: Settings
     step: int = 0
     last_step: int = 0
+    stage_end: int | None = None
+    """Where a run with a huge budget is planned anew."""
     steps_of_all_runs: int = 0
     steps_since_target_update: int = 0
     n_calls: int = 0
@@ -58,48 +70,87 @@ class Run:
     """Then the policy is worth following from the first step on."""
     is_offline: bool = False
     """Only while `learn_offline` runs."""
+    deadline: Deadline | None = None
+    """Only while a run with a budget of time goes on."""
 
     def change(self, settings: Settings, given: Values) -> None:
         """Go on under these settings, for which the user has just `given` new values."""
         self.settings = settings
         self.ramps |= {ramp: Ramp(self.step) for name in given for ramp in OPTIONS[name].restarts}
 
+    @contextlib.contextmanager
+    def budget(self, n_steps: int | None, seconds: float | None) -> Iterator[int]:
+        """For one call of `learn`. Gives the most steps that it may take."""
+        if n_steps is None:
+            n_steps = DEFAULT_TIMESTEPS if seconds is None else _ENDLESS
+        n_steps = whole("total_timesteps", n_steps, 0)
+        self.deadline = None if seconds is None else Deadline(read("seconds", seconds, _Seconds), n_steps)
+        try:
+            yield n_steps
+        finally:
+            self.deadline = None
+
     def start(self, n_steps: int, is_new: bool, n_logged: int) -> bool:
         """Tell whether the unset values were chosen anew. A run that was only interrupted keeps them."""
         settings = self.settings
         is_resumed = not is_new and n_steps == self.remaining_steps and settings.plan.is_offline == self.is_offline
+        is_resumed &= self.deadline is None
         if is_new:
             self.step, self.n_episodes, self.unfinished_rollout = 0, 0, (0, 0)
             self.ramps, self.progress_remaining, self.progress_origin = _new_ramps(), 1.0, (0, 1.0)
         elif not is_resumed:
             # An interrupted schedule goes on from where it is. A finished one is laid over the longer run, as in SB3.
             self.progress_origin = (self.step, self.progress_remaining) if self.remaining_steps else (0, 1.0)
-            if not settings.is_given("learning_rate_steps") and not settings.exploration_steps:
-                self.ramps["rate"] = Ramp(self.step)
         if is_new or self.episode_infos is None:
             self.episode_infos, self.episode_successes = (deque(maxlen=settings.stats_window_size) for _ in range(2))
         self.last_step = self.step + n_steps
         if not is_resumed:
-            self.settings = settings.for_run(self._plan(n_steps, n_logged))
+            is_huge = n_steps >= _FIRST_STAGES_IN_HUGE_BUDGET * first_stage(settings) and not self.deadline
+            self._plan(n_logged, is_stage=is_huge)
         self.epsilon = self._scheduled_epsilon()
         return not is_resumed
 
-    def _plan(self, n_steps: int, n_logged: int) -> Plan:
-        return Plan(
-            steps=n_steps,
+    def _plan(self, n_logged: int, is_stage: bool) -> None:
+        settings, steps = self.settings, self.remaining_steps
+        stage = max(first_stage(settings), self.steps_of_all_runs)
+        self.stage_end = self.step + stage if is_stage and steps >= 2 * stage else None
+        if not settings.is_given("learning_rate_steps") and (is_stage or not settings.exploration_steps):
+            self.ramps["rate"] = Ramp(self.step)
+        plan = Plan(
+            steps=stage if self.stage_end else min(steps, DEFAULT_TIMESTEPS) if self.deadline else steps,
+            first_step=self.step,
             earlier_steps=self.steps_of_all_runs,
             steps_on_ramp=self.step - self.ramps["rate"].first_step,
-            warm_up=self.settings.learning_starts if self.step or self.is_offline else None,
+            warm_up=settings.learning_starts if self.step or self.is_offline else None,
+            is_stage=is_stage,
             n_logged=n_logged,
             is_offline=self.is_offline,
             follows_offline=self.has_learned_offline and not self.is_offline,
         )
+        self.settings = settings.for_run(plan)
+
+    def plan_again_if_due(self, n_logged: int) -> bool:
+        """At the end of a stage, and whenever the clock has told more about the steps that the time allows."""
+        if self.stage_end and self.step >= self.stage_end:
+            self._plan(n_logged, is_stage=True)
+            return True
+        if self.deadline and self.deadline.is_plan_due():
+            plan = self.settings.plan
+            steps = self.last_step - plan.first_step
+            # More updates would leave fewer steps, which would ask for more updates. So the first pace decides those.
+            affordable = plan.affordable_steps or steps
+            plan = plan._replace(steps=steps, affordable_steps=affordable, warm_up=self.settings.learning_starts)
+            self.settings = self.settings.for_run(plan)
+            return True
+        return False
 
     def advance(self, n_steps: int) -> bool:
         """Let the schedules follow `step`, which has moved on by `n_steps`. Tell whether a target copy is due."""
         settings, exploration = self.settings, self.ramps["exploration"]
         self.steps_of_all_runs += n_steps
         self.n_calls += 1
+        if self.deadline:
+            self.last_step = settings.plan.first_step + self.deadline.all_steps(self.step - settings.plan.first_step)
         first_step, remaining = self.progress_origin
         self.progress_remaining = remaining * max(1 - (self.step - first_step) / max(self.last_step - first_step, 1), 0)
         length = self.last_step - exploration.first_step
@@ -172,7 +223,9 @@ class Run:
         return rate * (first + (_LAST_SHARE_OF_RATE - first) * ramp.fraction)
 
     def state_dict(self) -> Values:
-        state = {name: value for name, value in vars(self).items() if name not in ("settings", "is_offline")}
+        state = {
+            name: value for name, value in vars(self).items() if name not in ("settings", "is_offline", "deadline")
+        }
         return state | {"ramps": {name: asdict(ramp) for name, ramp in self.ramps.items()}}
 
     def load_state_dict(self, state: Values) -> None:

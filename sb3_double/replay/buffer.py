@@ -32,6 +32,7 @@ class Terms(NamedTuple):
     n_steps: int = 1
     beta: float = 1.0
     normalizer: VecNormalize | None = None
+    is_greedy: bool = False
 
 
 class TimelineReplayBuffer(StockAttributes):
@@ -281,7 +282,7 @@ class TimelineReplayBuffer(StockAttributes):
     def _gather(self, slots: np.ndarray, terms: Terms) -> tuple[Any, ...]:
         timeline, env = self.timeline, terms.normalizer
         scale = env.normalize_reward if env else None
-        rewards, last, discounts = timeline.windows(slots, terms.n_steps, terms.gamma, scale)
+        rewards, last, discounts = timeline.windows(slots, terms.n_steps, terms.gamma, scale, terms.is_greedy)
         obs, next_obs = timeline.observations(slots, last)
         if env is not None:
             obs, next_obs = env.normalize_obs(obs), env.normalize_obs(next_obs)

@@ -33,6 +33,7 @@ def fill(buffer: ReplayBuffer, log: Log) -> None:
         "actions": log.actions[steps],
         "rewards": log.rewards[steps],
         "known_ends": ends,
+        "explored": np.zeros_like(ends),
         "terminated": terminated,
     }
     if log.masks is not None:

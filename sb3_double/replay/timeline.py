@@ -47,6 +47,8 @@ class Timeline:
         self.terminated = np.zeros(0, bool)
         self.known_ends = np.zeros(0, bool)
         """`ends`, but for the jumps to the newest `n_unchecked` transitions."""
+        self.explored = np.zeros(0, bool)
+        """Where the action was not the agent's greedy one."""
         self.masks, self.next_masks = np.zeros((2, 0, self.mask_width), bool)
         self.owners = np.zeros(0, np.uint8)
         """The estimator that a transition belongs to, in the two-buffer variant."""
@@ -65,7 +67,7 @@ class Timeline:
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
-        names = "actions", "rewards", "terminated", "known_ends", "masks", "next_masks", "owners"
+        names = "actions", "rewards", "terminated", "known_ends", "explored", "masks", "next_masks", "owners"
         return {name: getattr(self, name) for name in names}
 
     def allocate(self, n_slots: int) -> None:
@@ -129,13 +131,17 @@ class Timeline:
         for store, before, after in parts:
             store.before[row], store.after[row] = before, after
         self.actions[row], self.rewards[row], self.terminated[row] = actions, rewards, terminated
-        self.known_ends[row], self.stopped = True, dones
+        self.known_ends[row], self.explored[row], self.stopped = True, False, dones
         if masks is not None:
             self.masks[row], self.next_masks[row] = masks
         self.n_unchecked += self.n_envs
         self.cursor = stop % self.capacity
         if stop > self.size:
             self.size = stop
+
+    def mark_explored(self, envs: np.ndarray) -> None:
+        """In the newest step."""
+        self.explored[(self.cursor or self.capacity) - self.n_envs + envs] = True
 
     def claim(self, count: int) -> slice:
         """Free slots after the newest, for whole episodes. The caller fills every column."""
@@ -190,9 +196,17 @@ class Timeline:
         return slots
 
     def windows(
-        self, slots: np.ndarray, n_steps: int, gamma: float, scale: Callable[[np.ndarray], np.ndarray] | None
+        self,
+        slots: np.ndarray,
+        n_steps: int,
+        gamma: float,
+        scale: Callable[[np.ndarray], np.ndarray] | None,
+        is_greedy: bool,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For windows from `slots`: the discounted reward, the last slot, and γ to the power of the length."""
+        """For windows from `slots`: the discounted reward, the last slot, and γ to the power of the length.
+
+        :param is_greedy: a window also stops before an exploring action
+        """
         offsets, powers, discounts = _window_tables(n_steps, gamma, self.n_envs)
         if n_steps == 1:
             rewards = self.rewards.take(slots)
@@ -200,6 +214,8 @@ class Timeline:
         spans = slots[:, None] + offsets
         spans %= self.capacity
         stops, rewards = self.ends.take(spans), self.rewards.take(spans)
+        if is_greedy:
+            stops[:, :-1] |= self.explored.take(spans[:, 1:])
         stops[:, -1] = True
         last = stops.argmax(1)
         picks = last + np.arange(0, spans.size, n_steps)

@@ -100,6 +100,8 @@ def read(archive: Reader, data: dict[str, Any], buffer: TimelineReplayBuffer) ->
         columns["known_ends"] = columns.pop("ends")
         # It has only the masks after each step. So an episode's first state, whose mask is unknown, allows all.
         columns["masks"] = np.roll(columns["next_masks"] | columns["known_ends"][:, None], timeline.n_envs, 0)
+    if archive.format < 3:
+        columns["explored"] = np.zeros(size, bool)
     if {name: len(column) for name, column in columns.items()} != dict.fromkeys(timeline.columns, size):
         raise BadZipFile(f"its columns do not hold {size} transitions")
     if not size:

@@ -58,6 +58,16 @@ def _of_parts(settings: Draft) -> Iterator[Conflict]:
         yield Conflict(reason, ("loss",), ("n_atoms", "n_quantiles"))
     if settings.exploration_steps and settings.is_given("exploration_fraction"):
         yield _either("exploration_steps", "exploration_fraction")
+    for name in ("train_freq", "gradient_steps"):
+        if settings.is_given("updates_per_step") and settings.is_given(name):
+            yield _either("updates_per_step", name)
+    if settings.gamma_candidates and settings.is_given("gamma"):
+        yield _either("gamma_candidates", "gamma")
+    if settings.gamma_candidates and settings.objective:
+        reason = (
+            "gamma_candidates copies the learner, and an objective may keep state that cannot be copied. Pass gamma."
+        )
+        yield Conflict(reason, ("gamma_candidates",), ("objective",))
     if settings.eager and settings.compile:
         yield _either("eager", "compile", "eager=True contradicts compile=True.")
     v_min, v_max = settings.v_min, settings.v_max

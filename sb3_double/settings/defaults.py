@@ -6,6 +6,7 @@ rule has the constant in `options.py`. A preset may have a value or a rule of it
 
 import math
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Literal
 
 from gymnasium import spaces
@@ -15,14 +16,14 @@ from sb3_double.learning.masks import mask_keys
 from sb3_double.networks.extractors import GridExtractor, is_grid, is_picture
 from sb3_double.networks.policies import CnnPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import USUAL_WIDTH
-from sb3_double.settings.draft import DEFAULT_TIMESTEPS, Draft, Origin, Rule
+from sb3_double.settings.draft import DEFAULT_TIMESTEPS, Draft, HasOptions, Origin, Rule
 from sb3_double.settings.optimizers import default_decay, optimizer_of
 
 RULES: dict[str, Rule] = {}
 
 _LONG_RUN_ON_GRIDS = 160_000
 """Longer runs get a lower rate. At the full one, they stall until it has nearly decayed."""
-_STEPS_PER_UPDATE = 4
+_FIRST_STAGE = {"vectors": 20_000, "grids": 100_000, "pictures": 250_000}
 _SMALLEST_BUFFER, _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES = 10_000, 1_000_000, 8 * 10**9
 
 
@@ -30,12 +31,12 @@ def _rule(origin: Origin, *follows: str) -> Callable[[Callable[[Draft], object]]
     return lambda choose: RULES.setdefault(choose.__name__, Rule(choose, origin, follows))
 
 
-def _arrays(settings: Draft) -> list[spaces.Space]:
+def _arrays(settings: HasOptions) -> list[spaces.Space]:
     space = settings.task.observation_space
     return list(space.values()) if isinstance(space, spaces.Dict) else [space]
 
 
-def observation_kind(settings: Draft) -> Literal["vectors", "grids", "pictures"]:
+def observation_kind(settings: HasOptions) -> Literal["vectors", "grids", "pictures"]:
     """A grid counts as a vector unless our convolution reads it."""
     if any(map(is_picture, _arrays(settings))):
         return "pictures"
@@ -112,10 +113,16 @@ def weight_decay(settings: Draft) -> float:
     return 0.0 if "weight_decay" in arguments else default_decay(kind)
 
 
+@_rule("default", "gamma_candidates")
+def gamma(settings: Draft) -> float:
+    """0.99, or of gamma_candidates the one that has earned the most. That is the largest, until another does better."""
+    return max(settings.gamma_candidates or [0.99])
+
+
 # By the run
 
 
-def _budget(settings: Draft) -> int:
+def _budget(settings: HasOptions) -> int:
     """With `exploration_steps`, nothing depends on how the first 100,000 steps are divided into calls of `learn`."""
     plan = settings.plan
     if settings.exploration_steps:
@@ -123,8 +130,25 @@ def _budget(settings: Draft) -> int:
     return plan.steps
 
 
-def _earlier_steps(settings: Draft) -> int:
+def _earlier_steps(settings: HasOptions) -> int:
     return 0 if settings.exploration_steps else settings.plan.earlier_steps
+
+
+def planned_steps(settings: HasOptions) -> int:
+    """Of all runs, at the end of this one."""
+    return _earlier_steps(settings) + _budget(settings)
+
+
+def first_stage(settings: HasOptions) -> int:
+    """A budget that nobody means to use up is run in stages, of which each doubles the steps so far."""
+    return _FIRST_STAGE[observation_kind(settings)]
+
+
+@_rule("run", "exploration_fraction")
+def exploration_max_steps(settings: Draft) -> int | None:
+    """A run in stages cannot spend a fraction of its budget on exploring."""
+    is_limited = settings.plan.is_stage and not settings.is_given("exploration_fraction")
+    return first_stage(settings) // 2 if is_limited else None
 
 
 @_rule("run", "exploration_final_eps", "noisy")
@@ -161,28 +185,28 @@ def learning_rate_steps(settings: Draft) -> int | None:
     return None if settings.is_given("learning_rate") else max(_budget(settings), 500)
 
 
-@_rule("run", "gradient_steps", "n_envs")
+def _updates_per_vector_step(settings: Draft) -> Fraction:
+    return Fraction(settings.updates_per_step).limit_denominator(1_000) * settings.task.n_envs
+
+
+@_rule("run", "gradient_steps", "updates_per_step", "n_envs")
 def train_freq(settings: Draft) -> int:
-    """The fewest steps of all environments that earn whole updates."""
-    if settings.is_given("gradient_steps"):
-        return _STEPS_PER_UPDATE
-    return _STEPS_PER_UPDATE // math.gcd(settings.task.n_envs, _STEPS_PER_UPDATE)
+    """The fewest steps of all environments that earn whole updates, or SB3's 4 with your gradient_steps."""
+    return 4 if settings.is_given("gradient_steps") else _updates_per_vector_step(settings).denominator
 
 
-@_rule("run", "train_freq", "n_envs")
+@_rule("run", "train_freq", "updates_per_step", "n_envs")
 def gradient_steps(settings: Draft) -> int:
-    """An update for every 4 steps with any number of environments, or SB3's 1 with your train_freq."""
-    if settings.is_given("train_freq"):
-        return 1
-    return settings.train_freq.frequency * settings.task.n_envs // _STEPS_PER_UPDATE
+    """As many as updates_per_step asks for with any number of environments, or SB3's 1 with your train_freq."""
+    return 1 if settings.is_given("train_freq") else _updates_per_vector_step(settings).numerator
 
 
 @_rule("run")
 def learning_starts(settings: Draft) -> int:
-    """A thirtieth of the budget or a sixth of exploration_steps, and at most 20,000."""
-    if settings.plan.warm_up is not None:
-        return settings.plan.warm_up
-    return min(settings.exploration_steps // 6 if settings.exploration_steps else _budget(settings) // 30, 20_000)
+    """A thirtieth of the budget or a sixth of exploration_steps, and at most 20,000. Going on never lengthens it."""
+    plan = settings.plan
+    steps = min(settings.exploration_steps // 6 if settings.exploration_steps else _budget(settings) // 30, 20_000)
+    return steps if plan.warm_up is None else min(plan.warm_up, max(steps, plan.first_step))
 
 
 @_rule("run", "n_envs")
@@ -190,7 +214,7 @@ def buffer_size(settings: Draft) -> int:
     """buffer_fraction of all steps, from 10,000 to a million or 8 GB of observations, and room for any log."""
     earlier, n_logged = _earlier_steps(settings), settings.plan.n_logged
     share = 1 if n_logged else settings.buffer_fraction  # a log would be the first to go
-    wanted = max(round(share * (earlier + _budget(settings))), _SMALLEST_BUFFER)
+    wanted = max(round(share * planned_steps(settings)), _SMALLEST_BUFFER)
     if earlier:  # growing copies the buffer, so a run in many pieces doubles it
         wanted = _SMALLEST_BUFFER * 2 ** math.ceil(math.log2(wanted / _SMALLEST_BUFFER))
     step_bytes = sum(math.prod(part.shape or ()) * part.dtype.itemsize for part in _arrays(settings) if part.dtype)
@@ -200,5 +224,6 @@ def buffer_size(settings: Draft) -> int:
 
 @_rule("run")
 def target_update_interval(settings: Draft) -> int:
-    """0.8 times the square root of all steps."""
-    return max(round(0.8 * (_earlier_steps(settings) + _budget(settings)) ** 0.5), 1)
+    """0.8 times the square root of all steps, and less with more updates for each step."""
+    haste = max(4 * settings.updates_per_step, 1)
+    return max(round(0.8 * planned_steps(settings) ** 0.5 / haste**0.5), 1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from gymnasium import spaces
 
@@ -24,15 +24,19 @@ class Task(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """One call of `learn` or `learn_offline`, and what went before it."""
+    """One call of `learn` or `learn_offline`, or one stage of a call without a real end, and what went before it."""
 
     steps: int = DEFAULT_TIMESTEPS
+    first_step: int = 0
     earlier_steps: int = 0
-    """Those of all earlier runs."""
+    """Those of all earlier runs and stages."""
     steps_on_ramp: int = 0
     """Those of them since the learning rate last started to fall."""
     warm_up: int | None = None
     """The `learning_starts` that is in force, if this run does not begin by collecting its first steps."""
+    is_stage: bool = False
+    affordable_steps: int | None = None
+    """With a budget of time, the steps that it would allow if updates cost nothing."""
     n_logged: int = 0
     is_offline: bool = False
     follows_offline: bool = False
@@ -59,6 +63,12 @@ class Rule:
     choose: Callable[["Draft"], object]
     origin: Origin = "default"
     follows: tuple[str, ...] = ()
+
+
+class HasOptions(Protocol):
+    """A `Draft`, or finished `Settings`."""
+
+    def __getattr__(self, name: str) -> Any: ...
 
 
 class Draft:

@@ -2,20 +2,17 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import torch as th
 
 from sb3_double.options import OPTIMIZERS
+from sb3_double.settings.draft import HasOptions
 
 MakeOptimizer = Callable[..., th.optim.Optimizer]
 
 
-class _HasOptions(Protocol):
-    def __getattr__(self, name: str) -> Any: ...
-
-
-def optimizer_of(settings: _HasOptions) -> tuple[MakeOptimizer | None, dict[str, Any]]:
+def optimizer_of(settings: HasOptions) -> tuple[MakeOptimizer | None, dict[str, Any]]:
     """Its class, unless that is left to the policy, and the arguments that were given for it."""
     kind = OPTIMIZERS.get(settings.optimizer, settings.optimizer) or settings.policy_kwargs.get("optimizer_class")
     return kind, settings.optimizer_kwargs or settings.policy_kwargs.get("optimizer_kwargs") or {}

@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import configure_logger
 from sb3_double.saving.archive import reading
 from sb3_double.zoo.blocks import Block
 
-EDITION = 2
+EDITION = 3
 """Rises when a release changes what a run does without its settings saying so: defaults, or environment seeds."""
 _SAME_ON_ANY_BUDGET = ("gamma", "tau", "n_steps", "batch_size", "max_grad_norm", "n_estimators")
 

@@ -15,6 +15,7 @@ from typing import Any
 import gymnasium as gym
 import optuna
 import torch as th
+from filelock import FileLock
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS, get_callback_list, get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -246,6 +247,12 @@ class Manager(ExperimentManager):
                 raise
             raise pruned.__cause__ from None
 
+    def _create_sampler(self, sampler_method: str) -> optuna.samplers.BaseSampler:
+        sampler = super()._create_sampler(sampler_method)
+        if self.storage is not None:
+            sampler.reseed_rng()  # workers that share a study and a seed would all try the same trials
+        return sampler
+
     def hyperparameters_optimization(self) -> None:
         # Optuna cannot resume a trial, and all trials would write one checkpoint into the working folder.
         self.specified_callbacks = [
@@ -255,4 +262,8 @@ class Manager(ExperimentManager):
         ]
         if self._hyperparams.pop("exploration_steps", None):
             raise ValueError("The search tunes exploration_fraction, so remove exploration_steps from the block.")
+        if self.storage is not None and self.storage.startswith("sqlite:///"):
+            # Two workers would both create the tables of a new file.
+            with FileLock(self.storage.removeprefix("sqlite:///").partition("?")[0] + ".lock"):
+                optuna.storages.RDBStorage(self.storage)
         super().hyperparameters_optimization()

@@ -178,8 +178,8 @@ def _cell(layers: list[Layer], swept: dict[str, Any], seeds: list[int], home: Pa
             raise InputError("Settings must be plain values under keys that are text. Put other keys in quotes.")
     except Exception as error:
         raise InputError(f"{' on '.join(names)}: {one_line(error)}") from error
-    # A stock algorithm with one environment trains as it always did.
-    edition = EDITION if is_ours(algo) or settings.get("n_envs", 1) > 1 else 1
+    # A stock algorithm has only ever changed in the seeds of several environments.
+    edition = EDITION if is_ours(algo) else 2 if settings.get("n_envs", 1) > 1 else 1
     chosen = {name.partition(".")[0] for name in merged["hyperparams"]}
     given = None if merged["conf"] else sorted({*chosen, "env_kwargs", "env_wrapper"})
     folder = _folder(agent, task, swept)

@@ -19,6 +19,7 @@ from sb3_double.study.plan.values import suffixes
 from sb3_double.study.report.differences import in_effect
 from sb3_double.study.report.variants import name_variants
 from sb3_double.validation import InputError, one_line
+from sb3_double.zoo.agents import is_dotted
 
 _ZOO_CHOICES = ("conf_file", "n_timesteps", "env_kwargs", "eval_env_kwargs")
 
@@ -57,7 +58,8 @@ class Result:
     in_effect: dict[str, Any] = field(default_factory=dict)
     settings: Any = None
     choices: dict[str, Any] = field(default_factory=dict)
-    has_new_defaults: bool = False
+    edition: int = 1
+    """Of our agents' defaults."""
     is_stale: bool = False
     n_shared_seeds: int = 1
     protocol: str = ""
@@ -193,7 +195,7 @@ def _mapping(value: object) -> dict[str, Any]:
 
 
 def _note_edition(result: Result, algo: str, edition: int, settings: dict[str, Any]) -> None:
-    result.has_new_defaults = algo in AGENTS and edition > 1
+    result.edition = edition if algo in AGENTS or is_dotted(algo) else 1
     result.n_shared_seeds = int(float(settings.get("n_envs", 1))) if edition == 1 else 1
 
 

@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 def name_variants(results: list["Result"]) -> None:
     readable = [result for result in results if result.settings is not None]
     for runs in _grouped(readable, lambda run: run.agent):
-        if not all(run.has_new_defaults for run in runs):
-            for run in runs:
-                run.agent += " (new defaults)" if run.has_new_defaults else ""
+        editions = sorted({run.edition for run in runs})
+        for run in runs:
+            run.agent += ("", " (new defaults)", " (newer defaults)")[editions.index(run.edition)]
     for runs in _grouped(readable, lambda run: run.agent):
         _number_variants(runs)
 
