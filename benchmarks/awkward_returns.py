@@ -29,7 +29,7 @@ class Pricing(Task):
         return int((np.arange(1, 9) * self.chances()).argmax())
 
 
-class Couriers(Task):
+class Depot(Task):
     """Give each parcel to one of five couriers. A far one is slow, and so is one who has just had a parcel."""
 
     observation_space, length, n_actions = vector(10), 120, 5
@@ -50,8 +50,8 @@ class Couriers(Task):
         return int((self.distances + self.backlog).argmin())
 
 
-class Ledge(Task):
-    """Walk along a winding ledge to a prize, or step back for a small one. A step off the ledge costs dearly."""
+class Ridge(Task):
+    """Walk along a winding ridge to a prize, or step back for a small one. A step off the ridge costs dearly."""
 
     observation_space, length, n_actions = spaces.Discrete(7), 30, 4
 
@@ -77,7 +77,7 @@ class Canal(Task):
     """Steer a barge through a bent canal to the harbour, or moor at once for a small fee. The banks wreck it."""
 
     observation_space, length, n_actions = vector(2), 40, 5
-    route = (3, 3, 1, 1, 3, 3, 0, 3)
+    route = (3, 3, 1, 1, 2)
 
     def start(self) -> None:
         self.leg, self.cell = 0, np.zeros(2)
@@ -88,10 +88,14 @@ class Canal(Task):
     def move(self, action: int) -> float:
         if action != self.route[self.leg]:
             self.is_over = True
-            return 15.0 if action == 4 else -2_000.0
+            return 15.0 if action == 4 and not self.leg else -2_000.0
         self.leg, self.cell = self.leg + 1, self.cell + MOVES[action]
         self.is_over = self.leg == len(self.route)
         return 100.0 * self.is_over
 
     def rule(self) -> int:
         return self.route[self.leg]
+
+
+TUNING = [Pricing, Ridge]
+HELD_OUT = [Depot, Canal]
