@@ -3,7 +3,7 @@
 python benchmarks/defaults.py [--agents DNDDQL PPO] [--tasks Reservoir CartPole] [--seeds 0 1 2] [--set layer_norm=true]
 
 `score` is 0 for random play or the best single action, whichever does better, and 1 for the task's rule.
-The MiniGrid task needs the `peers` extra.
+MiniGrid and Highway need the `peers` extra.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import awkward_returns
 import awkward_scales
 import gymnasium as gym
 import numpy as np
@@ -22,7 +23,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 import sb3_double
 
-FIRST_EVALUATION_SEED, N_EPISODES = 100_000, 30
+FIRST_EVALUATION_SEED, N_EPISODES, LONGEST_EPISODE = 100_000, 30, 1_000
 
 
 class Problem(NamedTuple):
@@ -32,6 +33,8 @@ class Problem(NamedTuple):
     n_envs: int = 1
     bounds: tuple[float, float] | None = None
     """The returns that score 0 and 1, for a task without a rule."""
+    is_stopped: bool = False
+    """The agent is told of a billion steps, and a callback stops it at the budget."""
 
 
 def minigrid() -> gym.Env:
@@ -40,12 +43,28 @@ def minigrid() -> gym.Env:
     return ImgObsWrapper(gym.make("MiniGrid-Empty-Random-6x6-v0"))
 
 
-TASKS = TUNING + HELD_OUT + awkward_scales.TUNING + awkward_scales.HELD_OUT
+def highway() -> gym.Env:
+    return gym.make("highway_env:highway-fast-v0")
+
+
+def lander() -> gym.Env:
+    return gym.make("LunarLander-v3")
+
+
+TASKS = TUNING + HELD_OUT + [task for kind in (awkward_scales, awkward_returns) for task in kind.TUNING + kind.HELD_OUT]
 PROBLEMS = {task.__name__: Problem(task, task.budget, task.policy) for task in TASKS} | {
     "CartPole": Problem(lambda: gym.make("CartPole-v1"), 100_000, bounds=(22, 500)),
     "CartPole64": Problem(lambda: gym.make("CartPole-v1"), 100_000, n_envs=64, bounds=(22, 500)),
     "Acrobot": Problem(lambda: gym.make("Acrobot-v1"), 50_000, bounds=(-500, -80)),
     "MiniGrid": Problem(minigrid, 30_000, "CnnPolicy", bounds=(0.3, 0.97)),
+    "CliffWalking": Problem(lambda: gym.make("CliffWalking-v1"), 30_000, bounds=(-1_000, -13)),
+    "Highway": Problem(highway, 10_000, bounds=(21, 30)),
+    "Acrobot6k": Problem(lambda: gym.make("Acrobot-v1"), 6_000, bounds=(-500, -80)),
+    "CartPole15k": Problem(lambda: gym.make("CartPole-v1"), 15_000, bounds=(22, 500)),
+    "CartPoleStopped": Problem(lambda: gym.make("CartPole-v1"), 30_000, bounds=(22, 500), is_stopped=True),
+    "Lander20k": Problem(lander, 20_000, bounds=(-130, 250)),
+    "Lander50k": Problem(lander, 50_000, bounds=(-130, 250)),
+    "LanderStopped": Problem(lander, 100_000, bounds=(-130, 250), is_stopped=True),
 }
 
 
@@ -66,7 +85,9 @@ def mean_return(problem: Problem, act: Callable[[list[Any], list[Any]], Any]) ->
     envs = [problem.make() for _ in range(N_EPISODES)]
     running = {env: env.reset(seed=FIRST_EVALUATION_SEED + index)[0] for index, env in enumerate(envs)}
     total = 0.0
-    while running:
+    for _ in range(LONGEST_EPISODE):
+        if not running:
+            break
         for env, action in zip([*running], act([*running], [*running.values()]), strict=True):
             running[env], reward, terminated, truncated, _ = env.step(action)
             total += float(reward)
@@ -104,7 +125,10 @@ def train(problem: Problem, agent_name: str, seed: int, **settings: Any) -> Any:
     if policy == "CnnPolicy" and not hasattr(agent, "preset"):  # SB3's convolutions refuse floats and small images
         shape, dtype = env.observation_space.shape, env.observation_space.dtype
         policy = policy if dtype == np.uint8 and shape[0] >= 36 else "MlpPolicy"
-    return agent(policy, env, seed=1000 * seed, device="cpu", **settings).learn(problem.budget)
+    model = agent(policy, env, seed=1000 * seed, device="cpu", **settings)
+    if problem.is_stopped:
+        return model.learn(10**9, lambda *_: model.num_timesteps < problem.budget)
+    return model.learn(problem.budget)
 
 
 if __name__ == "__main__":

@@ -101,7 +101,7 @@ class AutoDQN(ComposedDQN):
         "exploration_max_steps": Rule(_auto_exploration_limit, "run", follows=("exploration_fraction",)),
         "exploration_fraction": Rule(_ByKind(vectors=0.2, grids=0.5, pictures=0.1)),
         "buffer_fraction": Rule(_auto_buffer, "run"),
-        "weight_decay": Rule(_auto_decay, "run", follows=("updates_per_step",)),
+        "weight_decay": Rule(_auto_decay, "run", follows=("updates_per_step", "train_freq", "gradient_steps")),
         "width": Rule(_ByKind(vectors=128, grids=128, pictures=256)),
     }
 

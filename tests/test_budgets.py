@@ -16,20 +16,23 @@ def short_stages(monkeypatch):
 
 
 def state(model):
-    return model.exploration_rate, model.learning_rate, model.target_update_interval
+    return model.exploration_rate, model.learning_rate, model.target_update_interval, model.current_beta
 
 
 @pytest.mark.usefixtures("short_stages")
-def test_a_huge_budget_is_run_as_calls_that_double_the_steps():
-    staged, calls = DoubleDQN("MlpPolicy", Noise(), **CHEAP), DoubleDQN("MlpPolicy", Noise(), **CHEAP)
-    staged.learn(10**9, [StopAt(2_300), whole := Watch(state)])
-    pieces = Watch(state)
-    for steps in (600, 600, 1_200):
-        calls.learn(steps, pieces, reset_num_timesteps=False)
-    epsilon, *others = np.array(whole.seen).T
+def test_a_huge_budget_is_run_in_stages_that_double_the_steps():
+    model = DoubleDQN("MlpPolicy", Noise(), prioritized=True, **CHEAP)
+    model.learn(10**9, [StopAt(2_300), watch := Watch(state)])
+    epsilon, rate, interval, beta = np.array(watch.seen).T
+    rates = [
+        np.linspace(first, 1 / 40, steps, endpoint=False) for first, steps in ((1, 600), (0.15, 600), (0.15, 1_200))
+    ]
     np.testing.assert_allclose(epsilon, np.maximum(1 - 0.95 * np.arange(2_300) / 300, 0.05))
-    np.testing.assert_allclose(others, np.array(pieces.seen[:2_300]).T[1:])
-    assert staged.remaining_timesteps == 10**9 - 2_300
+    np.testing.assert_allclose(rate, 2e-3 * np.concatenate(rates)[:2_300])
+    assert interval[[599, 600, 1_199, 1_200]].tolist() == [
+        round(0.8 * steps**0.5) for steps in (600, 1_200, 1_200, 2_400)
+    ]
+    assert beta[600] == 1 and model.remaining_timesteps == 10**9 - 2_300
 
 
 @pytest.mark.usefixtures("short_stages")
@@ -58,7 +61,11 @@ class Slowing(Counter):
 
     def __init__(self, first_step):
         super().__init__(50)
-        self.now, self.first_step = 0.0, first_step
+        self.now, self.first_step, self.start_up = 0.0, first_step, 0
+
+    def reset(self, **arguments):
+        self.now += self.start_up * (self.total == 0)
+        return super().reset(**arguments)
 
     def step(self, action):
         self.now += self.first_step * (1 + self.total / 500)
@@ -84,6 +91,14 @@ def test_with_a_budget_of_time_the_schedules_follow_the_clock(timed):
     np.testing.assert_allclose(beta, 0.4 + 0.6 * share, atol=0.01)
     np.testing.assert_allclose(rate / 2e-3, 1 - share * 39 / 40, atol=0.02)
     assert model._n_updates > 0.9 * model.num_timesteps / 4
+
+
+def test_a_long_time_is_planned_for_from_the_first_steps_and_a_slow_start_does_not_count(timed):
+    task, model = timed(AutoDQN, 1e-4)
+    task.start_up = 100
+    model.learn(seconds=3_600, callback=StopAt(1_100))
+    assert (model.learning_starts, model.updates_per_step) == (20_000, 0.25)
+    assert model.learning_rate_steps == pytest.approx(3_500 / 2e-4, rel=0.01)
 
 
 def test_the_steps_or_the_time_end_a_run_whichever_comes_first(timed):

@@ -32,7 +32,7 @@ CHOICES = {
         {},
         {"longest_hold": 10, "end_stuck_holds": True, "explore_until_reward": True},
         {"conservative": 0.5},
-        {"greedy_returns": True, "updates_per_step": 0.5},
+        {"greedy_returns": True},
         {"objective": Shrinking},
     ],
     "normalize": [False, True],

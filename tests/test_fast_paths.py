@@ -436,7 +436,7 @@ def test_one_transfer_keeps_every_tensor():
 @pytest.mark.parametrize(("agent", "options"), [(DoubleDQN, {}), (DNDDQL, MIX), (ClippedDoubleDQN, {"n_quantiles": 3})])
 def test_the_update_reads_no_value_on_the_host(agent, options):
     """Tensors on the meta device have no values, so a read, which would stall a GPU, is an error."""
-    model = agent("MlpPolicy", Noise(), **QUICK, **options).learn(20)
+    model = agent("MlpPolicy", Noise(masked="action_masking" in options), **QUICK, **options).learn(20)
     batch, _ = next(model.parts.replay.batches(1, 8))
     model.policy.to("meta")
     model.policy.optimizer = th.optim.SGD(model.q_net.parameters())

@@ -20,7 +20,7 @@ def test_lengths_follow_the_zeta_distribution_and_coins_fall_only_between_holds(
     holds, rng, taken = Holds(8, 1), np.random.default_rng(0), []
     for step in range(1, 4_001):  # a random choice is the step's number, and the greedy one is 0
         explores = rng.random(8) < epsilon
-        taken.append(holds.apply(step * explores[:, None], explores.nonzero()[0], None, 6, rng)[:, 0])
+        taken.append(holds.apply(step * explores[:, None], explores.nonzero()[0], None, 6, rng)[0][:, 0])
     runs = [(choice, len(list(run))) for env in np.array(taken).T for choice, run in itertools.groupby(env)]
     lengths = np.bincount([length for choice, length in runs if choice])[1:]
     chances = 1 / np.arange(1, 7) ** 2
@@ -39,8 +39,8 @@ def test_a_hold_ends_with_its_episode(length, repeats):
 def test_a_hold_ends_where_a_mask_forbids_it():
     holds, legal = Holds(2, 1), np.array([[True, True], [True, False]])
     holds.choices[:], holds.steps_left[:] = 1, 5
-    choices = holds.apply(np.zeros((2, 1), int), np.zeros(0, int), legal, 100, np.random.default_rng(0))
-    assert (choices.tolist(), holds.steps_left.tolist()) == ([[1], [0]], [4, 0])
+    choices, explorers = holds.apply(np.zeros((2, 1), int), np.zeros(0, int), legal, 100, np.random.default_rng(0))
+    assert (choices.tolist(), explorers.tolist(), holds.steps_left.tolist()) == ([[1], [0]], [0], [4, 0])
     env = make_vec_env(lambda: Noise(masked=True), 3)  # which fails on an illegal action
     DoubleDQN("MlpPolicy", env, longest_hold=100, action_masking=True, **QUICK).learn(300)
 

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
@@ -102,3 +103,20 @@ def test_a_gamma_that_the_user_gives_is_fixed():
     assert (model.gamma, model.parts.horizons.rivals) == (0.7, {})
     with pytest.raises(ValueError, match="not both"):
         AutoDQN("MlpPolicy", Chain(), gamma=0.8, gamma_candidates=[0.5, 0.9])
+
+
+def test_the_choice_outlasts_the_same_candidates_and_rivals_follow_the_user(tmp_path):
+    model = DoubleDQN("MlpPolicy", Loan(), gamma_candidates=[0.1, 0.7], learning_rate=0.01, **SMALL).learn(4_000)
+    model.save(tmp_path / "model")
+    assert DoubleDQN.load(tmp_path / "model", gamma_candidates=[0.1, 0.7]).gamma == 0.1
+    model.loss = "huber"
+    assert model.parts.horizons.rivals[0.7].policy.q_net.loss == "huber"
+    model.policy.optimizer = th.optim.SGD(model.q_net.head.output.parameters())
+    model.save(tmp_path / "model")
+    assert DoubleDQN.load(tmp_path / "model").parts.horizons.rivals == {}
+
+
+def test_a_value_that_gives_way_is_chosen_anew():
+    model = DoubleDQN("MlpPolicy", Chain(), gamma=0.9, train_freq=256, gradient_steps=128)
+    model.gamma_candidates, model.updates_per_step = [0.5, 0.8], 2
+    assert (model.gamma, model.train_freq.frequency, model.gradient_steps) == (0.8, 1, 2)

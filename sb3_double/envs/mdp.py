@@ -12,7 +12,7 @@ from stable_baselines3.common.monitor import Monitor
 
 _KEEPING_THE_VALUES: tuple[type[gym.Wrapper], ...] = (
     *(gym.Wrapper, gym.ObservationWrapper, OrderEnforcing, PassiveEnvChecker),
-    *(TimeLimit, Monitor, RecordEpisodeStatistics, RecordVideo),
+    *(Monitor, RecordEpisodeStatistics, RecordVideo),
 )
 
 
@@ -72,7 +72,8 @@ class FiniteMDP:
         """Read the dynamics of one of our tasks, or of a toy-text task such as FrozenLake."""
         task: Any = env
         while isinstance(task, gym.Wrapper):
-            if type(task).step not in [wrapper.step for wrapper in _KEEPING_THE_VALUES]:
+            is_time_limit = isinstance(task, TimeLimit)  # importing the Zoo swaps it for a subclass
+            if not is_time_limit and type(task).step not in [wrapper.step for wrapper in _KEEPING_THE_VALUES]:
                 raise ValueError(
                     f"{type(task).__name__} may change the rewards or the dynamics, which the task's table would not "
                     "show. Pass env.unwrapped for the values of the task without its wrappers."

@@ -104,7 +104,11 @@ class Checkpoint:
             parts.actor.load_state_dict(data["actor"])
         if data["learner"]:
             learner.load_state_dict(data["learner"], None if self._has_new_optimizer else self.weights[_OPTIMIZER])
-        if data["horizons"] and not self._has_new_optimizer and {"gamma", "gamma_candidates"}.isdisjoint(self.changed):
+        if (
+            data["horizons"]
+            and not self._has_new_optimizer
+            and {"gamma_candidates", "v_min", "v_max"}.isdisjoint(self.changed)
+        ):
             parts.horizons.load_state_dict(data["horizons"])
         if data["objective"]:
             state = data["objective"] | ({"optimizer": None} if self._has_new_optimizer else {})

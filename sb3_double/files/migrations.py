@@ -13,6 +13,7 @@ _CHOSEN_FOR_EACH_RUN_IN_2 = {
     *("learning_rate", "learning_rate_steps", "train_freq", "gradient_steps", "learning_starts", "buffer_size"),
     *("target_update_interval", "longest_hold", "exploration_initial_eps", "exploration_max_steps"),
 }
+_ADDED_IN_3 = {"updates_per_step": 0.25, "greedy_returns": False, "gamma_candidates": None}
 _COUNTERS_IN_2 = {"num_timesteps": "step", "total_timesteps": "last_step", "exploration_rate": "epsilon"}
 
 
@@ -34,7 +35,7 @@ def _from_2(data: Values) -> Values:
     """It has the state by SB3's names, and knows of each setting only whether it was given."""
     progress, clock, learner, inputs = data["progress"], data["clock"], data["learner"], data.get("inputs")
     settings, given = data["settings"] | {"exploration_schedule": data.get("own_exploration")}, set(data["given"])
-    settings |= {"updates_per_step": 0.25, "greedy_returns": False, "gamma_candidates": None}
+    settings, given = settings | _ADDED_IN_3, given - _ADDED_IN_3.keys()
     if settings.get("exploration_steps"):
         given.discard("exploration_fraction")
     if (settings.get("optimizer_kwargs") or settings.get("policy_kwargs", {}).get("optimizer_kwargs") or {}).get(

@@ -74,15 +74,17 @@ class Parts:
     def change(self, values: Values) -> None:
         """These values take effect at once, or none of them does."""
         settings, is_built = self.run.settings.changed(values), hasattr(self, "learner")
-        for name in settings.differences(self.run.settings) if is_built else ():
+        changed = settings.differences(self.run.settings)
+        for name in changed if is_built else ():
             if remedy := _REMEDIES.get(OPTIONS[name].change):
                 raise AttributeError(f"{name} cannot change once the model is built. {remedy}.")
         self.run.change(settings, values)
         self.withheld = {name: value for name, value in self.withheld.items() if name not in values}
         if is_built:
-            self.learner.follow_settings()
+            for learner in self.horizons.learners:
+                learner.follow_settings()
             self.replay.follow_settings()
-            if values.keys() & {"gamma", "gamma_candidates"}:
+            if "gamma_candidates" in changed:
                 self.horizons.start_afresh()
             if "seed" in values:
                 self.seed(settings.seed)
@@ -137,7 +139,7 @@ class Parts:
 
     def advance(self, n_steps: int) -> None:
         if self.run.advance(n_steps):
-            for learner in (self.learner, *self.horizons.rivals.values()):
+            for learner in self.horizons.learners:
                 learner.copy_target()
         if self.run.plan_again_if_due(self.replay.n_logged):
             self.replay.follow_plan()
@@ -154,9 +156,9 @@ class Parts:
         self, n_updates: int, batch_size: int, logger: Logger
     ) -> Iterator[tuple[Batch, Callable[[th.Tensor], None]]]:
         """Each update's batch, once the learner has seen it, and a function that takes its rows' new priorities."""
-        run, learner, copy_interval = self.run, self.learner, self.run.updates_between_copies()
+        run, learner = self.run, self.learner
         for index, (batch, slots) in enumerate(self.replay.batches(n_updates, batch_size)):
-            if copy_interval and index and index % copy_interval == 0:
+            if run.is_copy_due_before(index):
                 learner.copy_target()
             if run.awaits_reward:  # a log, a loaded buffer or HER may have one before the environment does
                 run.has_seen_reward = bool(batch.rewards.any())

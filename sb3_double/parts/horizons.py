@@ -56,6 +56,10 @@ class Horizons:
         self.rivals: dict[float, Learner] = {}
         self.end_turns()
 
+    @property
+    def learners(self) -> list[Learner]:
+        return [self.learner, *self.rivals.values()]
+
     def end_turns(self) -> None:
         n_envs = self.run.settings.task.n_envs
         self._on_trial: list[float | None] = [None] * n_envs
@@ -106,7 +110,9 @@ class Horizons:
             is_halved = done >= _UPDATES_TO_CATCH_UP and gamma < max(candidates)
             if count := contest.n_updates // 2 - done // 2 if is_halved else n_updates:
                 rival.set_rate(run.learning_rate())
-                for batch, _ in self.replay.batches(count, batch_size, gamma):
+                for index, (batch, _) in enumerate(self.replay.batches(count, batch_size, gamma)):
+                    if run.is_copy_due_before(index * n_updates // count):
+                        rival.copy_target()
                     rival.observe(batch)
                     rival.update(batch)
 
@@ -114,7 +120,12 @@ class Horizons:
         """Halfway through the run, unless that leaves too few episodes for the trials to tell anything."""
         steps = self.run.steps_of_all_runs
         has_turns = self.run.n_episodes >= _EPISODES_BEFORE_START or steps >= 4 * _FEWEST_TRIALS * _LONGEST_TURN
-        return has_turns and steps >= self.contest.next_start and 2 * steps >= planned_steps(self.run.settings)
+        return (
+            has_turns
+            and not self.run.awaits_reward
+            and steps >= self.contest.next_start
+            and 2 * steps >= planned_steps(self.run.settings)
+        )
 
     def _start(self) -> None:
         run = self.run
@@ -125,7 +136,15 @@ class Horizons:
         }
         self.end_turns()
 
+    def _are_rivals_outdated(self) -> bool:
+        """Since they were copied, the user may have frozen a layer or replaced the optimizer."""
+        own = self.learner.state_dict()
+        states = [rival.state_dict() for rival in self.rivals.values()]
+        return any(state[key] != own[key] for state in states for key in ("frozen", "optimizer", "groups"))
+
     def _review(self) -> None:
+        if self._are_rivals_outdated():
+            return self.start_afresh()
         contest, candidates = self.contest, self._candidates()
         contest.n_reviews += 1
         contest.next_review += contest.steps_between_reviews
@@ -167,7 +186,9 @@ class Horizons:
             self.run.settings = self.run.settings.with_value("gamma", gamma)
             self.replay.follow_settings()
 
-    def state_dict(self) -> Values:
+    def state_dict(self) -> Values | None:
+        if self._are_rivals_outdated():
+            return None
         rivals = [(gamma, rival.snapshot()) for gamma, rival in self.rivals.items()]
         return {"contest": asdict(self.contest), "rivals": rivals}
 

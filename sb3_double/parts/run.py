@@ -22,6 +22,8 @@ _Seconds = Annotated[Finite, Field(gt=0)]
 _ENDLESS = 10**15
 _LAST_SHARE_OF_RATE = 1 / 40
 _FIRST_STAGES_IN_HUGE_BUDGET = 500
+_SHARE_OF_RATE_IN_LATER_STAGES = 0.15
+"""Such a run may stop at any step, and a high rate leaves the policy unsteady."""
 _STEPS_TO_HALF_RATE = 50_000
 """Each extension of a run lets the rate rise and fall again, and the later it comes, the less."""
 
@@ -134,13 +136,15 @@ class Run:
         if self.stage_end and self.step >= self.stage_end:
             self._plan(n_logged, is_stage=True)
             return True
-        if self.deadline and self.deadline.is_plan_due():
-            plan = self.settings.plan
+        plan, learning_starts = self.settings.plan, self.settings.learning_starts
+        if self.deadline and self.deadline.is_plan_due(self.step - plan.first_step):
             steps = self.last_step - plan.first_step
             # More updates would leave fewer steps, which would ask for more updates. So the first pace decides those.
-            affordable = plan.affordable_steps or steps
-            plan = plan._replace(steps=steps, affordable_steps=affordable, warm_up=self.settings.learning_starts)
-            self.settings = self.settings.for_run(plan)
+            affordable = plan.affordable_steps or (steps if self.deadline.knows_pace else None)
+            warm_up = learning_starts if self.step >= learning_starts else plan.warm_up
+            self.settings = self.settings.for_run(
+                plan._replace(steps=steps, affordable_steps=affordable, warm_up=warm_up)
+            )
             return True
         return False
 
@@ -149,8 +153,8 @@ class Run:
         settings, exploration = self.settings, self.ramps["exploration"]
         self.steps_of_all_runs += n_steps
         self.n_calls += 1
-        if self.deadline:
-            self.last_step = settings.plan.first_step + self.deadline.all_steps(self.step - settings.plan.first_step)
+        if self.deadline and (steps := self.deadline.all_steps(self.step - settings.plan.first_step)):
+            self.last_step = settings.plan.first_step + steps
         first_step, remaining = self.progress_origin
         self.progress_remaining = remaining * max(1 - (self.step - first_step) / max(self.last_step - first_step, 1), 0)
         length = self.last_step - exploration.first_step
@@ -161,19 +165,19 @@ class Run:
         if settings.learning_rate_steps:
             self.ramps["rate"].advance(self.step, settings.learning_rate_steps)
         if settings.prioritized:
-            self.ramps["beta"].advance(self.step, settings.priority_beta_steps or self.last_step)
+            self.ramps["beta"].advance(self.step, settings.priority_beta_steps or self.stage_end or self.last_step)
         n_due, self.steps_since_target_update = divmod(
             self.steps_since_target_update + n_steps, settings.target_update_interval
         )
         return n_due > 0
 
-    def updates_between_copies(self) -> int:
-        """Within one call of `train`. An unset interval holds even where a rollout is longer. 0 means no copies."""
+    def is_copy_due_before(self, update: int) -> bool:
+        """:param update: its number within one call of `train`. An unset interval holds even in a longer rollout."""
         settings, interval = self.settings, self.settings.target_update_interval
-        if self.rollout_steps <= interval or settings.is_given("target_update_interval"):
-            return 0
+        if not update or self.rollout_steps <= interval or settings.is_given("target_update_interval"):
+            return False
         n_updates = self.rollout_steps if settings.gradient_steps < 0 else settings.gradient_steps
-        return max(n_updates * interval // self.rollout_steps, 1)
+        return update % max(n_updates * interval // self.rollout_steps, 1) == 0
 
     @property
     def remaining_steps(self) -> int:
@@ -220,6 +224,8 @@ class Run:
             return rate
         earlier_steps = 0 if settings.is_given("learning_rate") else ramp.first_step
         first = max(1 / (1 + earlier_steps / _STEPS_TO_HALF_RATE), _LAST_SHARE_OF_RATE)
+        if settings.plan.is_stage and earlier_steps:
+            first = _SHARE_OF_RATE_IN_LATER_STAGES
         return rate * (first + (_LAST_SHARE_OF_RATE - first) * ramp.fraction)
 
     def state_dict(self) -> Values:

@@ -94,6 +94,9 @@ def _of_buffer(settings: Draft) -> Iterator[Conflict]:
             if getattr(settings, name):
                 reason = f"{name} needs the default buffer's sampling, which {kind.__name__} replaces."
                 yield Conflict(reason, (name,), ("replay_buffer_class",))
+        if settings.greedy_returns:
+            reason = f"greedy_returns needs the default buffer's sampling, which {kind.__name__} replaces."
+            yield Conflict(reason, ("greedy_returns",), ("replay_buffer_class",))
         if settings.n_steps > 1 and not has_windows(kind):
             reason = f"n_steps={settings.n_steps} needs n-step returns, which {kind.__name__} does not give."
             yield Conflict(reason, ("n_steps",), ("replay_buffer_class",))

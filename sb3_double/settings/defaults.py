@@ -222,8 +222,8 @@ def buffer_size(settings: Draft) -> int:
     return max(size, 4 * settings.n_steps * settings.task.n_envs) + n_logged
 
 
-@_rule("run")
+@_rule("run", "updates_per_step", "train_freq", "gradient_steps")
 def target_update_interval(settings: Draft) -> int:
-    """0.8 times the square root of all steps, and less with more updates for each step."""
+    """0.8 times the square root of all steps, over the square root of 4 × updates_per_step if that is above 1."""
     haste = max(4 * settings.updates_per_step, 1)
     return max(round(0.8 * planned_steps(settings) ** 0.5 / haste**0.5), 1)

@@ -26,10 +26,14 @@ def resolve(
     lower = [defaults, *(_read(changes, "preset") for changes in _changes_of(presets))]
     rules = {name: source for layer in lower for name, source in layer.items() if isinstance(source, Rule)}
     users = _read(user, "user")
+    kept = kept or {}
+    news = {
+        name for name in users if not (name in kept and kept[name].is_given and _value(users[name]) == kept[name].value)
+    }
     still_kept = {
         name: choice
-        for name, choice in (kept or {}).items()
-        if choice.is_given or name not in rules or users.keys().isdisjoint(rules[name].follows)
+        for name, choice in kept.items()
+        if choice.is_given or name not in rules or news.isdisjoint(rules[name].follows)
     }
     sources, heights = _stacked([*lower, still_kept, users])
     while conflict := next(conflicts(draft := Draft(sources, task, plan)), None):
@@ -37,7 +41,7 @@ def resolve(
         winner = max((*conflict.may_give_way, *conflict.firm), key=heights.__getitem__, default=None)
         if loser is None or winner is None or heights[loser] == heights[winner]:
             raise ValueError(conflict.message)
-        sources[loser], heights[loser] = _default(loser, f"It gives way to {winner}."), math.inf
+        sources[loser], heights[loser] = RULES.get(loser) or _default(loser, f"It gives way to {winner}."), math.inf
     return Settings({name: draft.choice(name) for name in OPTIONS}, presets, task, plan)
 
 

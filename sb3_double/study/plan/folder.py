@@ -112,6 +112,7 @@ def changes_since(identity: dict[str, Any], cell: Cell, is_earlier: bool) -> str
     if is_earlier:
         names = identity | new if cell.given is None else [*cell.given, *(new.keys() - cell.settings.keys())]
         identity, new = ({name: side[name] for name in names if name in side} for side in (identity, new))
+        identity.pop("edition", None)
         new.pop("edition")
     return differences(identity, new)
 
