@@ -67,7 +67,9 @@ def test_a_shorter_horizon_that_earns_more_takes_over_with_its_exact_values(opti
 
 
 def test_a_trial_is_greedy_and_the_others_still_explore():
-    model = DoubleDQN("MlpPolicy", Patience(), gamma_candidates=[0.1, 0.9], exploration_final_eps=1, **SMALL)
+    model = DoubleDQN(
+        "MlpPolicy", Patience(), gamma_candidates=[0.1, 0.9], exploration_final_eps=1, greedy_returns=True, **SMALL
+    )
     model.learn(4_000, StopAt(3_000))
     returns = {gamma: score for gamma, _, score in model.parts.horizons.contest.trials}
     assert returns == {0.1: 20, 0.9: 30}

@@ -72,8 +72,25 @@ def test_an_agent_learns_after_a_glitch_in_its_first_observation(dtype, glitch):
 def test_an_agent_learns_in_an_environment_with_other_units(gain, origin, dtype):
     model = DoubleDQN("MlpPolicy", Sign(gain, origin, dtype), gamma=0, seed=0).learn(500)
     model.set_env(task := Sign(dtype=dtype))
-    model.replay_buffer.reset()
-    assert task.share_right(model.learn(2_000)) > 0.9
+    with pytest.warns(UserWarning, match="other units"):
+        assert task.share_right(model.learn(2_000)) > 0.9
+    assert model.replay_buffer.size() == 2_000 - 256
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("gain", [1, 5])
+def test_a_new_environment_in_like_units_keeps_the_buffer(gain):
+    model = DoubleDQN("MlpPolicy", Sign(), gradient_steps=0, seed=0).learn(300)
+    model.set_env(Sign(gain))
+    assert model.learn(300).replay_buffer.size() == 600
+
+
+def test_a_log_in_other_units_is_pointed_out_and_kept():
+    model = DoubleDQN("MlpPolicy", Sign(), gradient_steps=0, seed=0)
+    flags = dict.fromkeys(("actions", "rewards", "terminations", "truncations"), np.zeros(300, int))
+    model.add_episodes([flags | {"observations": np.linspace(-1e3, 1e3, 301, dtype=np.float32)[:, None]}])
+    with pytest.warns(UserWarning, match="Convert the log"):
+        assert model.learn(300).replay_buffer.size() == 600
 
 
 def with_glitches():

@@ -1,8 +1,11 @@
 """Notices that someone else has stepped or reset an environment, as an evaluation on the training environment does."""
 
+from operator import attrgetter
 from typing import Any
 
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+_n_calls = attrgetter("n_calls")
 
 
 class Odometer:
@@ -19,7 +22,7 @@ class Odometer:
         self.mark()
 
     def _reading(self) -> int:
-        return sum([method.n_calls for method in self._methods])
+        return sum(map(_n_calls, self._methods))
 
     def mark(self) -> None:
         self._marked = self._reading()

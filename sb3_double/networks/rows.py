@@ -32,7 +32,7 @@ def _array_as_rows(obs: ArrayLike, space: spaces.Space) -> tuple[np.ndarray, boo
 
 def require_known_classes(obs: Arrays, space: spaces.Space, name: str = "The observation") -> None:
     """One-hot, a discrete value outside its range would be read as a value of its neighbour."""
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+    if isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
         sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
         rows = np.asarray(obs).reshape(-1, *np.shape(sizes))
         positions = rows.astype(np.int64) - np.asarray(space.start, np.int64)

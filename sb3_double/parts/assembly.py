@@ -128,7 +128,7 @@ class Parts:
         obs, next_obs, rewards, infos = self.collector.move_on(step, self.actor.layout)
         buffer.add(obs, next_obs, actions, rewards, dones, infos)
         explored = self.actor.observe(obs, next_obs)
-        if len(explored) and isinstance(buffer, TimelineReplayBuffer):
+        if len(explored) and self.run.settings.greedy_returns and isinstance(buffer, TimelineReplayBuffer):
             buffer.timeline.mark_explored(explored)
         if self.horizons.rivals:
             self.horizons.observe(rewards, dones)
@@ -141,6 +141,7 @@ class Parts:
         if self.run.advance(n_steps):
             for learner in self.horizons.learners:
                 learner.copy_target()
+        self.replay.check_units()
         if self.run.plan_again_if_due(self.replay.n_logged):
             self.replay.follow_plan()
 

@@ -1,10 +1,12 @@
 """Owns the buffer, which is ours or any with SB3's interface, and draws the batches from it."""
 
+import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_double.learning.batch import Batch
@@ -16,6 +18,7 @@ from sb3_double.replay.any_buffer import as_batch, has_windows, is_foreign, trun
 from sb3_double.replay.buffer import Terms
 from sb3_double.replay.foreign import reserved_bytes
 from sb3_double.replay.memory import require_memory
+from sb3_double.replay.units import STEPS_TO_COMPARE, UnitCheck
 from sb3_double.settings import Values
 
 
@@ -25,6 +28,9 @@ class Replay:
         self.buffer = self.make_buffer()
         self.n_logged = 0
         """The slots that logs have taken."""
+        self._known_env: VecEnv | None = None
+        self._unit_check: tuple[int, UnitCheck] | None = None
+        """The step, counted over all runs, at which it is due."""
 
     @property
     def _own_buffer(self) -> TimelineReplayBuffer | None:
@@ -88,11 +94,26 @@ class Replay:
 
     def prepare(self) -> None:
         """A run is about to start."""
-        buffer = self.buffer
+        buffer, run = self.buffer, self.run
+        if not run.is_offline and self.collector.env is not self._known_env:
+            self._known_env, own = self.collector.env, self._own_buffer
+            if own and own.timeline.size >= STEPS_TO_COMPARE and run.settings.standardize:
+                self._unit_check = run.steps_of_all_runs + STEPS_TO_COMPARE, UnitCheck(own.timeline)
         if isinstance(buffer, HerReplayBuffer):
             buffer.env = self.collector.env
         if reserved := reserved_bytes(buffer):
             require_memory(reserved * (1 - buffer.size() / buffer.buffer_size), buffer.buffer_size * buffer.n_envs)
+
+    def check_units(self) -> None:
+        """No scale suits observations in two units, and the old ones describe a task that is gone."""
+        if self._unit_check is None or self.run.steps_of_all_runs < self._unit_check[0]:
+            return
+        (_, check), self._unit_check = self._unit_check, None
+        if (own := self._own_buffer) and own.size() and check.finds_other_units(own.timeline):
+            remedy = "Convert the log, or reset the buffer." if self.n_logged else "So the buffer starts afresh."
+            warnings.warn(f"This environment's observations have other units than the buffer's. {remedy}", stacklevel=2)
+            if not self.n_logged:
+                own.reset()
 
     def can_draw(self) -> bool:
         if own := self._own_buffer:

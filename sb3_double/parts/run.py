@@ -1,6 +1,7 @@
 """The settings in force, the counters, and what changes with them: ε, β, the learning rate and the target's turn."""
 
 import contextlib
+import functools
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
@@ -18,6 +19,7 @@ from sb3_double.settings.defaults import first_stage
 from sb3_double.settings.draft import DEFAULT_TIMESTEPS
 from sb3_double.validation import read, whole
 
+_linear_schedule = functools.lru_cache(maxsize=16)(LinearSchedule)  # it is needed at every step
 _Seconds = Annotated[Finite, Field(gt=0)]
 _ENDLESS = 10**15
 _LAST_SHARE_OF_RATE = 1 / 40
@@ -196,7 +198,7 @@ class Run:
         settings = self.settings
         end = 1.0 if settings.exploration_steps else settings.exploration_fraction
         start, final = settings.exploration_initial_eps, settings.exploration_final_eps
-        return settings.exploration_schedule or LinearSchedule(start, final, end)
+        return settings.exploration_schedule or _linear_schedule(start, final, end)
 
     def _scheduled_epsilon(self) -> float:
         fraction = self.ramps["exploration"].fraction

@@ -7,7 +7,7 @@ from a file or from before a change, and the user's values. A lower value gives 
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from sb3_double.options import OPTIONS, read_option
 from sb3_double.replay import PrioritizedReplayBuffer
@@ -114,8 +114,9 @@ class Settings:
         vars(self).update(choices=choices, presets=presets, task=task, plan=plan)
         vars(self).update(self.values)
 
-    def __getattr__(self, name: str) -> Any:  # each option has its own type
-        raise AttributeError(f"There is no setting {name!r}.")
+    if TYPE_CHECKING:  # at run time it would slow down every read
+
+        def __getattr__(self, name: str) -> Any: ...
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"Settings are frozen. Set {name} on the model.")
