@@ -1,13 +1,20 @@
 """The named agents. Each is `ComposedDQN` with other defaults, and takes all of its arguments."""
 
+import math
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.settings import Draft, Rule, Values
-from sb3_double.settings.defaults import exploration_max_steps, observation_kind, planned_steps
+from sb3_double.settings.defaults import (
+    exploration_max_steps,
+    learning_rate,
+    observation_kind,
+    planned_steps,
+    target_update_interval,
+)
 
-_UPDATES_IN_SHORT_RUNS = (10_000, 4.0), (20_000, 2.0), (25_000, 1.0), (50_000, 0.5)
+_UPDATES_IN_SHORT_RUNS = (6_250, 4.0), (12_500, 2.0), (25_000, 1.0), (50_000, 0.5)
 """The updates for each step, in a run of at most so many steps."""
 
 
@@ -79,6 +86,21 @@ def _auto_buffer(settings: Draft) -> object:
     return _ByKind(vectors=1.0 if settings.updates_per_step > 0.25 else 0.33, grids=0.6, pictures=0.4)(settings)
 
 
+def _is_hurried(settings: Draft) -> bool:
+    return settings.updates_per_step >= 1 and observation_kind(settings) == "vectors"
+
+
+def _auto_rate(settings: Draft) -> float:
+    """By the observation, the width and the budget. Atoms double it, and so does an update for each step on vectors."""
+    return cast(float, learning_rate.choose(settings)) * (2 if _is_hurried(settings) else 1)
+
+
+def _auto_interval(settings: Draft) -> object:
+    """0.8 times the square root of all steps, or less. With an update for each step on vectors, it is 25 updates."""
+    is_hurried = _is_hurried(settings)
+    return math.ceil(25 / settings.updates_per_step) if is_hurried else target_update_interval.choose(settings)
+
+
 class AutoDQN(ComposedDQN):
     """The agent for those who want a result and no tuning.
 
@@ -93,6 +115,8 @@ class AutoDQN(ComposedDQN):
         "greedy_returns": True,
         "gamma_candidates": [0.3, 0.8, 0.99],
         "updates_per_step": Rule(_auto_updates, "run", follows=("train_freq", "gradient_steps")),
+        "learning_rate": Rule(_auto_rate, "run"),
+        "target_update_interval": Rule(_auto_interval, "run", follows=target_update_interval.follows),
         "longest_hold": Rule(_auto_hold, "run"),
         "end_stuck_holds": True,
         "n_atoms": Rule(_auto_atoms),

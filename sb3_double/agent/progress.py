@@ -1,6 +1,7 @@
-"""SB3's progress bar, for runs that have no environment, or whose number of steps the clock decides."""
+"""SB3's progress bar, also for runs that have no environment or a budget of time."""
 
 from stable_baselines3.common.callbacks import ProgressBarCallback
+from tqdm.rich import tqdm
 
 from sb3_double.agent.attributes import StockAttributes
 
@@ -9,11 +10,12 @@ class ProgressBar(ProgressBarCallback):
     model: StockAttributes
 
     def _on_training_start(self) -> None:
-        super()._on_training_start()
-        self._counted = self.model.num_timesteps
+        run = self.model.parts.run
+        self._first_step = run.step
+        self.pbar = tqdm(total=100, unit="%") if run.deadline else tqdm(total=run.remaining_steps)
 
     def _on_step(self) -> bool:
-        n_steps, self._counted = self.num_timesteps - self._counted, self.num_timesteps
-        self.pbar.total = self.pbar.n + n_steps + self.model.remaining_timesteps
-        self.pbar.update(n_steps)
+        run = self.model.parts.run
+        done = run.step - self._first_step
+        self.pbar.update((100 * done // (done + run.remaining_steps) if run.deadline else done) - self.pbar.n)
         return True
