@@ -43,16 +43,17 @@ class Table(NamedTuple):
 
 
 SMALL = "task.str.match('CartPole|Acrobot|MiniGrid')"
-ABLATED = "seed < 3 and task.str.match('MountainCar|LunarLander|Taxi')"
 PRESETS = "agent in ('DoubleDQN', 'DHDDQL', 'DNDDQL')"
 EQUAL_TIME = (
     "agent in ('DQN', 'Double DQN') and timesteps == 1e6 or agent in ('DH-DDQL', 'DN-DDQL') and timesteps == 6e5"
 )
 TABLES = {
     "auto": Table("auto auto_peers", "task", "agent", "score"),
-    "auto_ablation": Table("auto auto_ablation", "agent", "task", "score", only=ABLATED),
+    "auto_ablation": Table("auto_ablation", "agent", "task", "score"),
     "auto_pixels": Table("auto_minatar auto_pixels", "task", "agent", "score"),
     "held_out": Table("defaults", "task", "agent", "score", only=f"not {SMALL} and agent not in ('C51', 'DoubleDQN')"),
+    "awkward": Table("awkward", "task", "agent", "score"),
+    "budgets": Table("budgets", "task", "agent", "return"),
     "defaults": Table("defaults", "task", "agent", "return", only=f"{SMALL} and {PRESETS}"),
     "zoo": Table("cartpole cartpole_others classic_dqn classic classic_others", "agent", "task", "score"),
     "pong": Table("pong", "agent", "task", "score"),

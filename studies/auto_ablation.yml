@@ -1,5 +1,6 @@
 # AutoDQN without each of its ingredients, on the episodes of auto.yml.
 algos:
+  - {name: AutoDQN, algo: auto_dqn}
   - {name: no held exploration, algo: auto_dqn, hyperparams: {longest_hold: 1}}
   - {name: stuck holds go on, algo: auto_dqn, hyperparams: {end_stuck_holds: false}}
   - {name: one-step returns, algo: auto_dqn, hyperparams: {n_steps: 1}}
