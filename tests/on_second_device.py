@@ -49,9 +49,11 @@ def takes_float64_and_follows_its_policy(device):
 
 
 def reads_nothing_in_an_update(device):
+    """Only a refresh of the scales does, which follows each of the first 32 batches and then every 64th."""
     model = DoubleDQN("MlpPolicy", Noise(), device=device, **QUICK).learn(40)
+    model.train(32 - model._n_updates, 8)
     second_device.COUNTS.clear()
-    model.train(5, 8)
+    model.train(31, 8)
     assert second_device.COUNTS["reads"] == 0
 
 

@@ -31,6 +31,8 @@ class Screen(WithOptionalBuffers):
     def __init__(self, positions: tuple[int, ...]) -> None:
         super().__init__("spreads", "narrow_rows")
         self.positions = positions
+        # It moves with the module, and so tells on which device the optional buffers of a file belong.
+        self.register_buffer("anchor", th.zeros(()), persistent=False)
 
     def forward(self, rows: Tensor, gain: Tensor, deviation: Tensor) -> tuple[Tensor, Tensor]:
         """The rows with a usual value in place of each outlier, and which features are stale."""
