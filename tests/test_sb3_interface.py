@@ -119,6 +119,17 @@ def test_callbacks_progress_bar_and_tensorboard(tmp_path):
     assert {"rollout/exploration_rate", "rollout/ep_rew_mean", "eval/mean_reward", "time/fps", *train} <= set(tags)
 
 
+def test_a_progress_bar_leaves_a_callback_initialised_once():
+    class Counting(Watch):
+        def _init_callback(self):
+            self.seen.append("initialised")
+
+    DoubleDQN("MlpPolicy", Counter()).learn(
+        4, callback := Counting(lambda model: model.num_timesteps), progress_bar=True
+    )
+    assert callback.seen == ["initialised", 1, 2, 3, 4]
+
+
 def test_the_logged_figures():
     model = DNDDQL("MlpPolicy", Noise(), gamma=0, learning_rate=0, identical_init=False, **QUICK).learn(40)
     batch, _ = next(model.parts.replay.batches(1, 8))

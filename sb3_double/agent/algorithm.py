@@ -26,9 +26,10 @@ from sb3_double.adapters.stepping import Rows
 from sb3_double.adapters.wrapping import as_vec_env
 from sb3_double.agent import conversion, offline, own_train, storing
 from sb3_double.agent.attributes import StockAttributes
-from sb3_double.agent.progress import ProgressBar
+from sb3_double.agent.progress import with_progress_bar
 from sb3_double.files.export import export
 from sb3_double.learning.batch import Batch
+from sb3_double.learning.gradient import set_rate
 from sb3_double.options import NAMES, Options, described
 from sb3_double.parts.actor import Observation
 from sb3_double.parts.assembly import Parts
@@ -176,7 +177,7 @@ class ComposedDQN(StockAttributes):
             self._logger = configure_logger(self.verbose, self.tensorboard_log, tb_log_name, reset_num_timesteps)
         callback = self._init_callback(callback)
         if progress_bar:
-            callback = self._init_callback([callback, ProgressBar()])
+            callback = with_progress_bar(callback, self)
         if self.settings.action_masking:
             mask_evaluations(self, callback)
         return self._total_timesteps, callback
@@ -268,9 +269,7 @@ class ComposedDQN(StockAttributes):
 
     def _update_learning_rate(self, optimizers: list[th.optim.Optimizer] | th.optim.Optimizer) -> None:
         self.logger.record("train/learning_rate", rate := self.parts.run.learning_rate())
-        for optimizer in optimizers if isinstance(optimizers, list) else [optimizers]:
-            for group in optimizer.param_groups:
-                group["lr"] = rate
+        set_rate(optimizers if isinstance(optimizers, list) else [optimizers], rate)
 
     def dump_logs(self) -> None:
         self.learner.log.record(self.logger)

@@ -31,6 +31,12 @@ def clip(gradients: list[Tensor], max_norm: float) -> None:
         gradient.mul_(factor)
 
 
+def set_rate(optimizers: Iterable[th.optim.Optimizer], rate: float) -> None:
+    for optimizer in optimizers:
+        for group in optimizer.param_groups:
+            group["lr"] = rate
+
+
 @th.no_grad()
 def decay_weights(optimizer: th.optim.Optimizer, weight_decay: float) -> None:
     """Apart from the gradient (Loshchilov and Hutter 2019), so it suits any optimizer. Frozen weights stay."""

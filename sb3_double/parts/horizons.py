@@ -13,6 +13,7 @@ from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
+from sb3_double.learning.gradient import set_rate
 from sb3_double.parts.learner import Learner
 from sb3_double.parts.replay import Replay
 from sb3_double.parts.run import Run
@@ -109,7 +110,7 @@ class Horizons:
         for gamma, rival in self.rivals.items():
             is_halved = done >= _UPDATES_TO_CATCH_UP and gamma < max(candidates)
             if count := contest.n_updates // 2 - done // 2 if is_halved else n_updates:
-                rival.set_rate(run.learning_rate())
+                set_rate(rival.optimizers, run.learning_rate())
                 for index, (batch, _) in enumerate(self.replay.batches(count, batch_size, gamma)):
                     if run.is_copy_due_before(index * n_updates // count):
                         rival.copy_target()

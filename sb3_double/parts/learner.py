@@ -52,11 +52,6 @@ class Learner:
         if loss := self.run.settings.loss:
             self.policy.q_net.set_loss(loss)
 
-    def set_rate(self, rate: float) -> None:
-        for optimizer in self.optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = rate
-
     def rival(self) -> "Learner":
         """A learner with this one's layers, which has forgotten their values."""
         # An extractor may have kept a result, which torch cannot copy with its gradient.
