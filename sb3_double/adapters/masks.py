@@ -1,7 +1,6 @@
 """Gets action masks from an environment's method `action_masks()`, from its observation, or from its `info`."""
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,14 +9,16 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, unwrap_vec_normalize
 
+from sb3_double.adapters.gymnasium_vector import IDLE_KEY, GymnasiumVecEnv
 from sb3_double.adapters.stepping import Rows
+from sb3_double.adapters.taps import Tap
 from sb3_double.adapters.workers import map_envs
 from sb3_double.learning.actions import ActionLayout
 from sb3_double.learning.masks import KEY, mask_keys, mask_width, masks_in, read_masks
 from sb3_double.replay.buffer import MASKS_KEY, NEXT_MASKS_KEY
 from sb3_double.settings import Settings
 
-_METHOD, _KEEPER = "action_masks", "_sb3_double_masks"
+_METHOD, _KEEPER, _IN_INFOS = "action_masks", "_sb3_double_masks", "_sb3_double_masks_in_infos"
 _NO_MASK = (
     "A model with action_masking needs an environment with an action_masks() method, or with an 'action_mask' in each "
     "Dict observation or each info."
@@ -25,39 +26,29 @@ _NO_MASK = (
 
 
 class _MaskKeeper:
-    """Stands in for an environment's `step` and `reset`, also inside a worker process.
+    """Sees the results of an environment's `step` and `reset`, also inside a worker process.
 
     A target bootstraps from the last state before a time limit, and a vector environment has reset by the time that the
     agent could ask for that state's mask. So each step's `info` gets the mask that follows it.
     """
 
-    def __init__(self, env: gym.Env, source: gym.Env) -> None:
-        self.env, self.own = env, {name: vars(env).get(name) for name in ("step", "reset")}
-        self.method, self.latest = source.get_wrapper_attr(_METHOD) if _has_method(source) else None, None
-        if _has_method(source) and not callable(self.method):  # an attribute that holds the present mask
-            self.method = functools.partial(source.get_wrapper_attr, _METHOD)
-        vars(env).update({"step": self.step, "reset": self.reset, _KEEPER: self.mask_or_error})
+    def __init__(self, env: gym.Env) -> None:
+        self.env, self.has_method, self.latest = env, _has_method(env), None
 
-    def _call(self, name: str, *args: object, **kwargs: object) -> tuple[Any, ...]:
-        own = self.own[name]
-        result = own(*args, **kwargs) if own else getattr(type(self.env), name)(self.env, *args, **kwargs)
+    def __call__(self, method: str, result: tuple[Any, ...]) -> tuple[Any, ...]:
         obs, info = result[0], result[-1]
         self.latest = obs[KEY] if isinstance(obs, dict) and KEY in obs else info.get(KEY)
-        return result
-
-    def reset(self, **kwargs: object) -> tuple[Any, ...]:
-        return self._call("reset", **kwargs)
-
-    def step(self, action: object) -> tuple[Any, ...]:
-        obs, reward, terminated, truncated, info = self._call("step", action)
-        mask = np.ones(mask_width(self.env.action_space), bool) if terminated else self.mask_or_error()
-        return obs, reward, terminated, truncated, {**info, NEXT_MASKS_KEY: mask}
+        if method == "reset":
+            return result
+        is_terminated = result[2]
+        mask = np.ones(mask_width(self.env.action_space), bool) if is_terminated else self.mask_or_error()
+        return *result[:-1], {**info, NEXT_MASKS_KEY: mask}
 
     def mask(self) -> np.ndarray:
-        given = self.method() if self.method else self.latest
+        given = self.env.get_wrapper_attr(_METHOD) if self.has_method else self.latest
         if given is None:
             raise ValueError(f"{_NO_MASK} It must also be reset after the agent gets it.")
-        return read_masks(given, self.env.action_space, 1)[0]
+        return read_masks(given() if callable(given) else given, self.env.action_space, 1)[0]
 
     def mask_or_error(self) -> np.ndarray | ValueError:
         """Raised here, an error would end a worker process."""
@@ -75,7 +66,16 @@ class RecordActionMasks(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self.action_masks = _MaskKeeper(self, env).mask
+        self._keeper = _MaskKeeper(env)
+
+    def reset(self, **kwargs: Any) -> tuple[Any, ...]:
+        return self._keeper("reset", self.env.reset(**kwargs))
+
+    def step(self, action: object) -> tuple[Any, ...]:
+        return self._keeper("step", self.env.step(action))
+
+    def action_masks(self) -> np.ndarray:
+        return self._keeper.mask()
 
 
 def _has_method(env: gym.Env) -> bool:
@@ -83,8 +83,9 @@ def _has_method(env: gym.Env) -> bool:
 
 
 def _keep_masks(env: gym.Env) -> None:
-    if _KEEPER not in vars(env):
-        _MaskKeeper(env, env)
+    if "masks" not in (tap := Tap.on(env)).filters:
+        keeper = tap.filters["masks"] = _MaskKeeper(env)
+        tap.offer(_KEEPER, keeper.mask_or_error)
 
 
 def _gathered(masks: list[np.ndarray | ValueError]) -> np.ndarray:
@@ -133,21 +134,36 @@ def prepare_for_masks(env: VecEnv) -> None:
     if isinstance(base, DummyVecEnv | SubprocVecEnv):
         map_envs(_keep_masks, base)
         vars(base)[_KEEPER] = True
+    elif isinstance(base, GymnasiumVecEnv) and not has_mask_method(env):
+        vars(base)[_IN_INFOS] = True
     elif not has_mask_method(env):
         raise ValueError(f"{_NO_MASK} For info, wrap those of a {type(base).__name__} in sb3_double.RecordActionMasks.")
 
 
 def current_masks(env: VecEnv, obs: Rows) -> np.ndarray:
     """Of the states that a prepared environment is in, of which `obs` are the observations."""
+    base: Any = env.unwrapped
     if method := _batch_method(env):
         given = method()
-    elif _KEEPER in vars(env.unwrapped):
+    elif _KEEPER in vars(base):
         return _gathered(env.env_method(_KEEPER))
     elif mask_keys(env.observation_space):
         given = masks_in(obs, env.observation_space, env.action_space)
+    elif _IN_INFOS in vars(base):
+        given = _masks_in_infos(base)
     else:
         given = env.env_method(_METHOD)
-    return read_masks(given, env.action_space, env.num_envs)
+    masks = read_masks(given, env.action_space, env.num_envs)
+    if isinstance(base, GymnasiumVecEnv):
+        masks[base.has_terminated] = True  # a last state may allow nothing, and the idle step from it takes any action
+    return masks
+
+
+def _masks_in_infos(env: GymnasiumVecEnv) -> list[object]:
+    anything = np.ones(mask_width(env.action_space), bool)
+    if not all(KEY in info or is_over for info, is_over in zip(env.present_infos, env.has_terminated, strict=True)):
+        raise ValueError(_NO_MASK)
+    return [info.get(KEY, anything) for info in env.present_infos]
 
 
 def with_masks(
@@ -166,7 +182,7 @@ def with_masks(
 
 def _last_mask(env: VecEnv, info: dict[str, Any], mask_before: np.ndarray) -> np.ndarray:
     """Of an episode's last state, which the environment has already left."""
-    if not info.get("TimeLimit.truncated"):
+    if not info.get("TimeLimit.truncated") or IDLE_KEY in info:
         return np.ones_like(mask_before)
     if keys := mask_keys(env.observation_space):
         last_obs = {key: np.asarray(info["terminal_observation"][key])[None] for key in keys}

@@ -20,8 +20,10 @@ def checked_reset(env: VecEnv, normalizer: VecNormalize | None, step: int) -> Ro
     return obs
 
 
-def checked_step(env: VecEnv, actions: np.ndarray, normalizer: VecNormalize | None, step: int) -> Step:
-    statistics, result = get_statistics(normalizer) if normalizer else None, env.step(actions)
+def checked_step(env: VecEnv, actions: np.ndarray | None, normalizer: VecNormalize | None, step: int) -> Step:
+    """:param actions: None if the environments have them already"""
+    statistics = get_statistics(normalizer) if normalizer else None
+    result = env.step_wait() if actions is None else env.step(actions)
     _check(result, env, normalizer, statistics, step)
     return result
 

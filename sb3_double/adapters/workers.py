@@ -10,6 +10,9 @@ import gymnasium as gym
 import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
+from sb3_double.adapters.gymnasium_vector import GymnasiumVecEnv
+from sb3_double.adapters.taps import Tap
+
 _IMMUTABLE = {bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64}
 
 
@@ -52,6 +55,13 @@ def protect_last_observations(env: VecEnv) -> VecEnv:
     return env
 
 
+def steps_elsewhere(env: VecEnv) -> bool:
+    """Whether `step_async` may start the work of a step in other processes or threads."""
+    base = env.unwrapped
+    is_here = isinstance(base, DummyVecEnv) or (isinstance(base, GymnasiumVecEnv) and not base.halves_of_step)
+    return not is_here and type(env).step is VecEnv.step  # a `step` of its own would be passed by
+
+
 def quicken_copies(env: VecEnv) -> VecEnv:
     """`DummyVecEnv` deep-copies its observations and infos at every step, which takes as long as a small task."""
     if type(base := env.unwrapped) is DummyVecEnv:
@@ -73,17 +83,8 @@ class _Infos(list[dict[str, Any]]):
 
 
 def _protect(env: gym.Env) -> None:
-    if not isinstance(env.step, _CopyingStep):
-        env.step = _CopyingStep(env)  # type: ignore[method-assign]
+    Tap.on(env).filters["last observation"] = _with_own_last_observation
 
 
-class _CopyingStep:
-    """Stands in for `env.step`. A wrapper would hide the attributes that users read from `envs[0]`."""
-
-    def __init__(self, env: gym.Env) -> None:
-        self.env, self.own_step = env, vars(env).get("step")
-
-    def __call__(self, action: Any) -> tuple[Any, ...]:
-        result = self.own_step(action) if self.own_step else type(self.env).step(self.env, action)
-        _, _, terminated, truncated, _ = result
-        return (deepcopy(result[0]), *result[1:]) if terminated or truncated else result
+def _with_own_last_observation(method: str, result: tuple[Any, ...]) -> tuple[Any, ...]:
+    return (deepcopy(result[0]), *result[1:]) if method == "step" and (result[2] or result[3]) else result

@@ -1,16 +1,21 @@
 """The training environments: where they stand, what their wrappers do, and each of their steps as a transition."""
 
+import contextlib
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_double.adapters import normalization, stepping
+from sb3_double.adapters.backlog import Backlog, Record, backlog_for
 from sb3_double.adapters.masks import current_masks, prepare_for_masks, warn_of_ignored_masks, with_masks
 from sb3_double.adapters.odometer import Odometer
 from sb3_double.adapters.raw_inputs import describe
 from sb3_double.adapters.stepping import Rows
+from sb3_double.adapters.taps import tap_vec_env
+from sb3_double.adapters.workers import protect_last_observations
 from sb3_double.learning.actions import ActionLayout
 from sb3_double.parts.run import Run
 from sb3_double.settings import Values
@@ -36,6 +41,7 @@ class Collector:
         self.last_raw_obs: Rows | None = None
         self._masks: np.ndarray | None = None
         self._odometer: Odometer | None = None
+        self._backlog: Backlog | None = None
         self._stored_inputs: Values | None = None
         """What a file said of the wrappers, for as long as no environment knows better."""
 
@@ -47,8 +53,13 @@ class Collector:
             prepare_for_masks(self.env)
         elif self.env:
             warn_of_ignored_masks(self.run.settings, self.env)
-        if self.env and (self._odometer is None or self._odometer.env is not self.env):
-            self._odometer = Odometer(self.env)
+        if self.env:
+            if self._odometer is None or self._odometer.env is not self.env:
+                self._backlog = backlog_for(self.env)
+            elif self._odometer.has_moved():
+                self.last_obs = None
+            # Each time, since a copy of a model has environments without taps.
+            self._odometer = Odometer(protect_last_observations(self.env))
 
     def has_lost_its_place(self) -> bool:
         """Whether the environments are elsewhere than `last_obs` says, because someone else has used them."""
@@ -62,6 +73,7 @@ class Collector:
         )
         self.last_raw_obs = normalization.raw_observation(self.normalizer, self.last_obs)
         self._odometer.mark()
+        self._backlog = backlog_for(self.env)
 
     def look(self) -> tuple[Rows, np.ndarray | None]:
         """The observations and the masks of the step that is about to be taken."""
@@ -69,7 +81,7 @@ class Collector:
         self._masks = current_masks(self.env, self.last_obs) if self.run.settings.action_masking else None
         return self.last_obs, self._masks
 
-    def step(self, env: VecEnv, actions: np.ndarray) -> stepping.Step:
+    def step(self, env: VecEnv, actions: np.ndarray | None) -> stepping.Step:
         """Callbacks run before the step is stored, and may use the environment. So all of the step is read out now."""
         normalizer = self.normalizer
         new_obs, rewards, dones, infos = stepping.checked_step(env, actions, normalizer, self.run.step + env.num_envs)
@@ -81,7 +93,29 @@ class Collector:
             self._raw_step = raw_obs, next_obs, normalizer.get_original_reward()
         if self._odometer is not None:
             self._odometer.mark()
+        if self._backlog:
+            self._backlog.note_idle_steps()
         return new_obs, rewards, dones, infos
+
+    def step_during(self, work: Callable[[], object], env: VecEnv, actions: np.ndarray) -> stepping.Step:
+        """Do the work while the environments step. If it uses them, as HER's buffer does, the step ends first."""
+        tap, steps = tap_vec_env(env.unwrapped), []
+
+        def finish() -> None:
+            if tap.before:
+                tap.before = None
+                steps.append(self.step(env, None))
+
+        env.step_async(actions)
+        tap.before = finish
+        try:
+            work()
+        except BaseException:
+            with contextlib.suppress(Exception):  # the first error is the one to report
+                finish()
+            raise
+        finish()
+        return steps[0]
 
     def move_on(self, step: stepping.Step, layout: ActionLayout) -> Transition:
         """Take the environments' new place, and say how they got there."""
@@ -95,6 +129,10 @@ class Collector:
         if self.env and self._masks is not None:
             infos = with_masks(self.env, infos, self._masks, next_obs, dones, layout)
         return Transition(obs, next_obs, rewards, infos)
+
+    def for_buffer(self, record: Record) -> Record | None:
+        """What to store now that this step has been taken. Only idle steps make that another one, or none."""
+        return self._backlog.exchange(record) if self._backlog else record
 
     @property
     def inputs(self) -> Values | None:

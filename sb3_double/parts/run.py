@@ -69,6 +69,8 @@ class Run:
     """Steps and episodes collected towards the next update when training stopped."""
     rollout_steps: int = 0
     """The length of the last whole rollout, over all environments."""
+    owed_updates: int = 0
+    """Those of the last rollout that `overlap` has left for the steps of this one."""
     has_seen_reward: bool = False
     has_learned_offline: bool = False
     """Then the policy is worth following from the first step on."""
@@ -100,7 +102,7 @@ class Run:
         is_resumed = not is_new and n_steps == self.remaining_steps and settings.plan.is_offline == self.is_offline
         is_resumed &= self.deadline is None
         if is_new:
-            self.step, self.n_episodes, self.unfinished_rollout = 0, 0, (0, 0)
+            self.step, self.n_episodes, self.unfinished_rollout, self.owed_updates = 0, 0, (0, 0), 0
             self.ramps, self.progress_remaining, self.progress_origin = _new_ramps(), 1.0, (0, 1.0)
         elif not is_resumed:
             # An interrupted schedule goes on from where it is. A finished one is laid over the longer run, as in SB3.
