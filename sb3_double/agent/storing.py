@@ -23,7 +23,15 @@ Agent = TypeVar("Agent", bound=StockAttributes)
 
 _BOOKKEEPING = {
     *("parts", "while_learning", *checkpoint.TASK, "n_envs", "start_time", "_num_timesteps_at_start"),
-    *("_last_episode_starts", "_stats_window_size", "action_noise", "use_sde", "sde_sample_freq", "use_sde_at_warmup"),
+    *(
+        "_is_device_auto",
+        "_last_episode_starts",
+        "_stats_window_size",
+        "action_noise",
+        "use_sde",
+        "sde_sample_freq",
+        "use_sde_at_warmup",
+    ),
 }
 
 

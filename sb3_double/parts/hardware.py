@@ -1,14 +1,52 @@
-"""Says at once when this machine cannot give what `compile` or `precision` asks for."""
+"""Fits the device and torch's threads to a network, and says when `compile` or `precision` cannot deliver."""
 
+import contextlib
+import math
 import os
 import shutil
 import sys
 import warnings
+from collections.abc import Iterator
 
 import torch as th
+from gymnasium import spaces
+from torch import nn
 
 # Below this size of layer, casting costs more than bfloat16 saves.
 _SMALLEST_BFLOAT16_LAYER = 500_000
+_MOST_FOR_ONE_CORE = 2**24
+"""Multiplications in a pass. Up to here, one core ends an update before a GPU or further threads could help."""
+
+
+class Workload:
+    """Roughly the multiplications that a network needs."""
+
+    def __init__(self, network: nn.Module, space: spaces.Space) -> None:
+        shapes = [part.shape or () for part in (space.values() if isinstance(space, spaces.Dict) else [space])]
+        n_places = float(max(math.prod(shape) // (min(shape) if len(shape) > 1 else 1) for shape in shapes))
+        self._per_row = 0.0
+        for layer in network.modules():
+            is_convolution = isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d)
+            n_places /= math.prod(layer.stride) if is_convolution else 1  # type: ignore[arg-type]
+            n_weights = sum(weight.numel() for weight in layer.parameters(recurse=False))
+            self._per_row += n_weights * (max(n_places, 1) if is_convolution else 1)
+
+    def suits_one_core(self, n_rows: int) -> bool:
+        return self._per_row * n_rows <= _MOST_FOR_ONE_CORE
+
+    def threads_for(self, n_rows: int) -> contextlib.AbstractContextManager[None]:
+        """Threads wait for each other after every operation, which on a busy machine takes milliseconds."""
+        return _one_thread() if th.get_num_threads() > 1 and self.suits_one_core(n_rows) else contextlib.nullcontext()
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    n_threads = th.get_num_threads()
+    th.set_num_threads(1)
+    try:
+        yield
+    finally:
+        th.set_num_threads(n_threads)
 
 
 def require_compiler(device: th.device) -> None:
@@ -20,7 +58,7 @@ def require_compiler(device: th.device) -> None:
         )
 
 
-def warn_if_bfloat16_is_slower(network: th.nn.Module, device: th.device) -> None:
+def warn_if_bfloat16_is_slower(network: nn.Module, device: th.device) -> None:
     if device.type == "cuda":
         is_native = th.cuda.is_bf16_supported(including_emulation=False)
     elif not hasattr(th.cpu, "get_capabilities"):  # torch can tell only from 2.11 on
