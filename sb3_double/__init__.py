@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from sb3_double.adapters.gymnasium_vector import GymnasiumVecEnv
 from sb3_double.adapters.masks import RecordActionMasks
 from sb3_double.adapters.wrapping import FlattenNested, SpacesOnly
 from sb3_double.agent.algorithm import ComposedDQN
@@ -30,6 +31,7 @@ __all__ = [
     "DuelingDQN",
     "FlattenNested",
     "GridExtractor",
+    "GymnasiumVecEnv",
     "MlpPolicy",
     "MultiInputPolicy",
     "Objective",

@@ -274,6 +274,7 @@ class Options(TypedDict, total=False):
         Flag | None,
         Option(False, "Takes only legal actions. It is on if the task has masks, other than in `info`.", "on load"),
     ]
+    overlap: Annotated[Flag, Option(False, "Updates while environments in other processes or threads take their step.")]
     compile: Annotated[Flag, Option(False, "Compiles the update with torch. On a CPU this needs a C++ compiler.")]
     eager: Annotated[Flag, Option(False, "Switches the fast path off, so that every step runs as it is written.")]
     precision: Annotated[

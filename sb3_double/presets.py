@@ -119,6 +119,7 @@ class AutoDQN(ComposedDQN):
         "target_update_interval": Rule(_auto_interval, "run", follows=target_update_interval.follows),
         "longest_hold": Rule(_auto_hold, "run"),
         "end_stuck_holds": True,
+        "overlap": True,
         "n_atoms": Rule(_auto_atoms),
         "explore_until_reward": Rule(_auto_waiting),
         "exploration_final_eps": Rule(_auto_final_eps, follows=("noisy",)),

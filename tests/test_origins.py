@@ -50,7 +50,7 @@ VALUES = LIVE | {
     **{"shared_bias": True, "buffer_fraction": 0.1, "end_stuck_holds": True, "explore_until_reward": True},
     **{"evaluation_eps": 0.5, "prioritized": "rank", "n_atoms": 5, "v_min": -2.0, "v_max": 2.0, "n_quantiles": 3},
     **{"noisy": True, "noisy_sigma": 0.3, "action_masking": True, "compile": False, "eager": True},
-    **{"compress_frames": True, "gamma_candidates": [0.5, 0.9], "greedy_returns": True},
+    **{"compress_frames": True, "gamma_candidates": [0.5, 0.9], "greedy_returns": True, "overlap": True},
 }
 TWO = {"n_estimators": 2}
 CONTEXTS = {

@@ -1,14 +1,19 @@
 """Makes what users pass as `env` into a VecEnv that SB3 can train on."""
 
 import copy
+import functools
 from typing import Any, NoReturn
 
 import gymnasium as gym
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 
+from sb3_double.adapters.gymnasium_vector import GymnasiumVecEnv
 from sb3_double.adapters.workers import protect_last_observations, quicken_copies
 from sb3_double.learning.actions import ACTION_SPACES
 from sb3_double.networks.nesting import flat_space, flattened, is_nested, require_arrays
@@ -70,18 +75,26 @@ class _VecFlattenTuple(VecEnvWrapper):
         return flattened(obs, self.paths), rewards, dones, infos
 
 
-def with_flat_observations(env: GymEnv) -> GymEnv:
+def with_flat_observations(env: GymEnv | VectorEnv) -> GymEnv:
+    if type(env) is SyncVectorEnv:  # only a loop over single environments, as SB3's is
+        return DummyVecEnv([functools.partial(_monitored, single) for single in env.envs])
+    if isinstance(env, VectorEnv):
+        return GymnasiumVecEnv(env)
     require_arrays(env.observation_space)
     if not is_nested(env.observation_space):
         return env
     return _VecFlattenTuple(env) if isinstance(env, VecEnv) else FlattenNested(env)
 
 
+def _monitored(env: gym.Env) -> Any:
+    return with_flat_observations(env if is_wrapped(env, Monitor) else Monitor(env))
+
+
 def as_vec_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
     """:param env: also a data set, or anything else that has the two spaces and cannot step"""
     if not hasattr(env, "step") and hasattr(env, "observation_space") and hasattr(env, "action_space"):
         env = SpacesOnly(env.observation_space, env.action_space)
-    if isinstance(env, gym.Env | VecEnv):
+    if isinstance(env, gym.Env | VecEnv | VectorEnv):
         env = with_flat_observations(env)
     elif hasattr(env, "possible_agents"):
         raise ValueError(

@@ -90,6 +90,7 @@ class ComposedDQN(TrainingLoop):
         """
         given = {name: value for name, value in locals().items() if name in NAMES and value is not None}
         super().__init__(policy, None, verbose=verbose or 0, device=device, _init_setup_model=False)  # type: ignore[arg-type]
+        self._is_device_auto = device == "auto"
         if env is None and _init_setup_model:
             raise ValueError("A model needs an environment, or SpacesOnly(observation_space, action_space).")
         vec_env = None if env is None else self._wrap_env(maybe_make_env(env, verbose or 0), verbose or 0)
@@ -100,7 +101,8 @@ class ComposedDQN(TrainingLoop):
     __init__.__doc__ = f"{__init__.__doc__}{described()}"
 
     def _setup_model(self) -> None:
-        self.parts.build(self.device)
+        self.parts.build(self.device, self._is_device_auto)
+        self.device = self.parts.replay.device
         self._create_aliases()
 
     @staticmethod
@@ -188,9 +190,10 @@ class ComposedDQN(TrainingLoop):
         return actions, actions.copy()  # a wrapper may write into the one that it gets
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
-        for batch, set_priorities in self.training_batches(gradient_steps, batch_size):
-            set_priorities(self.learner.update(batch))
-        self.parts.train_rivals(gradient_steps, batch_size)
+        with self.parts.workload.threads_for(batch_size):
+            for batch, set_priorities in self.training_batches(gradient_steps, batch_size):
+                set_priorities(self.learner.update(batch))
+            self.parts.train_rivals(gradient_steps, batch_size)
 
     def training_batches(
         self, gradient_steps: int, batch_size: int

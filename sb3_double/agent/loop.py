@@ -1,5 +1,7 @@
 """The loop of `learn`, with SB3's hooks and with the local names that SB3's callbacks read."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,8 @@ from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq
 from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.adapters.stepping import Rows
+from sb3_double.adapters.stepping import Rows, Step
+from sb3_double.adapters.workers import steps_elsewhere
 from sb3_double.agent.attributes import StockAttributes
 
 
@@ -25,6 +28,47 @@ class TrainingLoop(StockAttributes):
         learning_starts: int = 0,
         log_interval: int | None = None,
     ) -> RolloutReturn:
+        """One rollout, after which SB3 calls `train`.
+
+        With `overlap`, it goes on until the last of the run, and makes each rollout's updates during the next one.
+        """
+        run = self.parts.run
+        while True:
+            rollout = self._collect(
+                env, callback, train_freq, replay_buffer, action_noise, learning_starts, log_interval
+            )
+            if rollout.continue_training or not run.remaining_steps:
+                self._make_owed_updates(run.owed_updates)  # those for which this rollout was too short
+            settings = run.settings
+            if not (settings.overlap and rollout.continue_training and run.remaining_steps and steps_elsewhere(env)):
+                return rollout
+            env, replay_buffer = self.env or env, self.parts.replay.buffer  # a callback may have replaced them
+            train_freq, learning_starts = settings.train_freq, settings.learning_starts
+            if run.step > learning_starts:
+                n_updates = settings.gradient_steps
+                run.owed_updates = n_updates if n_updates >= 0 else rollout.episode_timesteps
+
+    def _make_owed_updates(self, n_updates: int) -> None:
+        if n_updates:
+            self.parts.run.owed_updates -= n_updates
+            self.train(gradient_steps=n_updates, batch_size=self.parts.run.settings.batch_size)
+
+    def _step_while_updating(self, env: VecEnv, actions: np.ndarray, n_collected: int) -> Step:
+        """Each step gets an equal share, if this rollout is as long as the last. So timing never changes a run."""
+        run = self.parts.run
+        share = math.ceil(run.owed_updates / max(run.rollout_steps // env.num_envs - n_collected, 1))
+        return self.parts.collector.step_during(functools.partial(self._make_owed_updates, share), env, actions)
+
+    def _collect(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None,
+        learning_starts: int,
+        log_interval: int | None,
+    ) -> RolloutReturn:
         """SB3's loop, with the same local names for callbacks. A stop loses no step, and the next call goes on."""
         callback.on_rollout_start()
         run, collector, continue_training = self.parts.run, self.parts.collector, True
@@ -36,9 +80,13 @@ class TrainingLoop(StockAttributes):
                 break
             if collector.has_lost_its_place():
                 self.parts.start_episodes()
-            actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
+            with self.parts.workload.threads_for(env.num_envs):
+                actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
             try:
-                new_obs, rewards, dones, infos = collector.step(env, actions)
+                if run.owed_updates:
+                    new_obs, rewards, dones, infos = self._step_while_updating(env, actions, num_collected_steps)
+                else:
+                    new_obs, rewards, dones, infos = collector.step(env, actions)
                 num_collected_steps += 1
                 callback.update_locals(locals())
                 continue_training = bool(callback.on_step())

@@ -26,7 +26,7 @@ NORMALIZATION = "norm_obs", "norm_obs_keys", "obs_rms", "clip_obs", "norm_reward
 @contextmanager
 def evaluation_env(model: BaseAlgorithm, env: GymEnv | None, seed: int | None) -> Iterator[VecEnv]:
     """Lend ``env``, or a copy of the training environment, normalised as in training."""
-    if not isinstance(env, gym.Env | VecEnv | None):
+    if not isinstance(env, gym.Env | gym.vector.VectorEnv | VecEnv | None):
         raise TypeError(f"expected a Gymnasium environment or an SB3 VecEnv, got {env!r}")
     flat = None if env is None else with_flat_observations(env)
     vec_env: Any = DummyVecEnv([lambda: flat]) if isinstance(flat, gym.Env) else flat

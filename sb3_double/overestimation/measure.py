@@ -10,6 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvObs
 
+from sb3_double.adapters.gymnasium_vector import IDLE_KEY
 from sb3_double.adapters.stepping import true_next_observation
 from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.overestimation.environment import evaluation_env
@@ -65,7 +66,8 @@ def _play_round(model: DQN | QRDQN, env: VecEnv, n_episodes: int, max_steps: int
     unvalued: list[Turn] = []
     for step, turn in enumerate(play(model, env), 1):
         for index in is_playing.nonzero()[0].tolist():
-            episodes[index].rewards.append(float(turn.rewards[index]))
+            if IDLE_KEY not in turn.infos[index]:
+                episodes[index].rewards.append(float(turn.rewards[index]))
         if turn.dones.any() or step == max_steps:
             timed_out = turn.dones & [bool(info.get("TimeLimit.truncated")) for info in turn.infos]
             has_ended = is_playing & (turn.dones | (step == max_steps))

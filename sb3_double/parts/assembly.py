@@ -11,6 +11,7 @@ from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.utils import set_random_seed
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_double.adapters.backlog import Record
 from sb3_double.adapters.stepping import Step
 from sb3_double.learning.batch import Batch
 from sb3_double.options import OPTIONS
@@ -18,7 +19,7 @@ from sb3_double.parts.actor import Actor
 from sb3_double.parts.building import make_policy
 from sb3_double.parts.collector import Collector
 from sb3_double.parts.generators import Generators
-from sb3_double.parts.hardware import require_compiler, warn_if_bfloat16_is_slower
+from sb3_double.parts.hardware import Workload, require_compiler, warn_if_bfloat16_is_slower
 from sb3_double.parts.horizons import Horizons
 from sb3_double.parts.learner import Learner
 from sb3_double.parts.replay import Replay
@@ -36,6 +37,7 @@ class Parts:
     learner: Learner
     horizons: Horizons
     actor: Actor
+    workload: Workload
 
     def __init__(self, settings: Settings, env: VecEnv | None) -> None:
         self.run, self.generators = Run(settings), Generators()
@@ -44,7 +46,7 @@ class Parts:
         """The entries of a file whose code was not trusted. Training needs them, and saving passes them on."""
         self._global_seed: int | None = None
 
-    def build(self, device: th.device) -> None:
+    def build(self, device: th.device, is_device_auto: bool = False) -> None:
         run, settings, generators = self.run, self.run.settings, self.generators
         self.collector.prepare()
         if settings.is_given("target_update_interval") and settings.task.n_envs > settings.target_update_interval:
@@ -56,7 +58,11 @@ class Parts:
         self.seed(settings.seed)
         self.replay = Replay(run, self.collector, generators, device)
         self.replay.follow_settings()
-        self.learner = Learner(make_policy(settings, generators.draw_seed()).to(device), run, generators)
+        policy = make_policy(settings, generators.draw_seed())
+        self.workload = Workload(policy.q_net, settings.task.observation_space)
+        if is_device_auto and self.workload.suits_one_core(settings.batch_size):
+            device = self.replay.device = self.replay.buffer.device = th.device("cpu")
+        self.learner = Learner(policy.to(device), run, generators)
         self.horizons = Horizons(run, self.learner, self.replay)
         self.actor = Actor(run, self.learner, self.horizons, generators)
         if settings.precision == "bfloat16" and self.collector.env is not None:
@@ -126,10 +132,11 @@ class Parts:
         """The step that these actions led to."""
         _, _, dones, _ = step
         obs, next_obs, rewards, infos = self.collector.move_on(step, self.actor.layout)
-        buffer.add(obs, next_obs, actions, rewards, dones, infos)
         explored = self.actor.observe(obs, next_obs)
-        if len(explored) and self.run.settings.greedy_returns and isinstance(buffer, TimelineReplayBuffer):
-            buffer.timeline.mark_explored(explored)
+        if record := self.collector.for_buffer(Record(obs, next_obs, actions, rewards, dones, infos, explored)):
+            buffer.add(record.obs, record.next_obs, record.actions, record.rewards, record.dones, record.infos)
+            if len(record.explored) and self.run.settings.greedy_returns and isinstance(buffer, TimelineReplayBuffer):
+                buffer.timeline.mark_explored(record.explored)
         if self.horizons.rivals:
             self.horizons.observe(rewards, dones)
 
