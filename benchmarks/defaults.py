@@ -3,7 +3,7 @@
 python benchmarks/defaults.py [--agents DNDDQL PPO] [--tasks Reservoir CartPole] [--seeds 0 1 2] [--set layer_norm=true]
 
 `score` is 0 for random play or the best single action, whichever does better, and 1 for the task's rule.
-MiniGrid and Highway need the `peers` extra.
+MiniGrid, Highway, POPGym and MuJoCo need the `peers` extra.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import awkward_returns
 import awkward_scales
 import gymnasium as gym
+import hidden_state
 import numpy as np
 import stable_baselines3
 import torch as th
@@ -23,7 +24,7 @@ from stable_baselines3.common.env_util import make_vec_env
 
 import sb3_double
 
-FIRST_EVALUATION_SEED, N_EPISODES, LONGEST_EPISODE = 100_000, 30, 1_000
+FIRST_EVALUATION_SEED, N_EPISODES = 100_000, 30
 
 
 class Problem(NamedTuple):
@@ -35,6 +36,7 @@ class Problem(NamedTuple):
     """The returns that score 0 and 1, for a task without a rule."""
     is_stopped: bool = False
     """The agent is told of a billion steps, and a callback stops it at the budget."""
+    longest_episode: int = 1_000
 
 
 def minigrid() -> gym.Env:
@@ -51,7 +53,12 @@ def lander() -> gym.Env:
     return gym.make("LunarLander-v3")
 
 
-TASKS = TUNING + HELD_OUT + [task for kind in (awkward_scales, awkward_returns) for task in kind.TUNING + kind.HELD_OUT]
+def popgym(name: str, budget: int = 100_000) -> Problem:
+    return Problem(functools.partial(hidden_state.popgym, name), budget, bounds=(0, 1))
+
+
+KINDS = awkward_scales, awkward_returns, hidden_state
+TASKS = TUNING + HELD_OUT + [task for kind in KINDS for task in kind.TUNING + kind.HELD_OUT]
 PROBLEMS = {task.__name__: Problem(task, task.budget, task.policy) for task in TASKS} | {
     "CartPole": Problem(lambda: gym.make("CartPole-v1"), 100_000, bounds=(22, 500)),
     "CartPole64": Problem(lambda: gym.make("CartPole-v1"), 100_000, n_envs=64, bounds=(22, 500)),
@@ -65,6 +72,14 @@ PROBLEMS = {task.__name__: Problem(task, task.budget, task.policy) for task in T
     "Lander20k": Problem(lander, 20_000, bounds=(-130, 250)),
     "Lander50k": Problem(lander, 50_000, bounds=(-130, 250)),
     "LanderStopped": Problem(lander, 100_000, bounds=(-130, 250), is_stopped=True),
+    "Lander": Problem(lander, 100_000, bounds=(-130, 250)),
+    "BlindLander": Problem(hidden_state.blind_lander, 100_000, bounds=(-130, 250)),
+    "PositionOnlyCartPole": popgym("PositionOnlyCartPoleEasy"),
+    "NoisyPositionOnlyCartPole": popgym("NoisyPositionOnlyCartPoleEasy"),
+    "RepeatPrevious": popgym("RepeatPreviousEasy"),
+    "RepeatFirst": popgym("RepeatFirstEasy"),
+    "CountRecall": popgym("CountRecallEasy", 500_000),
+    "MemoryS7": Problem(hidden_state.memory_maze, 500_000, "CnnPolicy", bounds=(0, 1)),
 }
 
 
@@ -81,18 +96,19 @@ def in_other_units(problem: Problem, obs_gain: float, reward_gain: float) -> Pro
 
 
 def mean_return(problem: Problem, act: Callable[[list[Any], list[Any]], Any]) -> float:
-    """:param act: from the running environments and their observations to their actions"""
+    """:param act: from the environments and their observations to their actions. Ended ones ignore theirs."""
     envs = [problem.make() for _ in range(N_EPISODES)]
-    running = {env: env.reset(seed=FIRST_EVALUATION_SEED + index)[0] for index, env in enumerate(envs)}
-    total = 0.0
-    for _ in range(LONGEST_EPISODE):
+    rows = [env.reset(seed=FIRST_EVALUATION_SEED + index)[0] for index, env in enumerate(envs)]
+    running, total = set(range(N_EPISODES)), 0.0
+    for _ in range(problem.longest_episode):
         if not running:
             break
-        for env, action in zip([*running], act([*running], [*running.values()]), strict=True):
-            running[env], reward, terminated, truncated, _ = env.step(action)
-            total += float(reward)
-            if terminated or truncated:
-                del running[env]
+        for index, action in enumerate(act(envs, rows)):
+            if index in running:
+                rows[index], reward, terminated, truncated, _ = envs[index].step(action)
+                total += float(reward)
+                if terminated or truncated:
+                    running.remove(index)
     return total / N_EPISODES
 
 
@@ -109,11 +125,15 @@ def bounds(problem: Problem) -> tuple[float, float]:
 def evaluate(problem: Problem, model: Any) -> tuple[float, float]:
     """The mean return, and the score."""
 
+    state = None
+
     def greedy(envs: list[Any], rows: list[Any]) -> np.ndarray:
+        nonlocal state
         batch = (
             {key: np.array([row[key] for row in rows]) for key in rows[0]} if type(rows[0]) is dict else np.array(rows)
         )
-        return model.predict(batch, deterministic=True)[0]
+        actions, state = model.predict(batch, state, np.full(len(rows), state is None), deterministic=True)
+        return actions
 
     result, (low, high) = mean_return(problem, greedy), bounds(problem)
     return result, (result - low) / (high - low)

@@ -132,6 +132,14 @@ class Options(TypedDict, total=False):
         Count | None,
         Option(None, "The width of the dense layers that `policy_kwargs` leaves to the agent.", "never"),
     ]
+    memory: Annotated[
+        Literal[False, True, "summary", "gru", "both"],
+        Option(False, "The agent remembers its episode. True picks the kind that suits the observations.", "never"),
+    ]
+    memory_window: Annotated[
+        Annotated[Count, Field(le=1_000)] | None,
+        Option(None, "The steps of an episode that a GRU learns from at a time: 32.", needs="memory"),
+    ]
     n_estimators: Annotated[
         Count, Option(1, "The number of Q-functions. Over 2 need `'maxmin'` or your rule.", "never")
     ]

@@ -8,10 +8,12 @@ from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.settings import Draft, Rule, Values
 from sb3_double.settings.defaults import (
     exploration_max_steps,
+    has_gru,
     learning_rate,
     observation_kind,
     planned_steps,
     target_update_interval,
+    updates_per_step,
 )
 
 _UPDATES_IN_SHORT_RUNS = (6_250, 4.0), (12_500, 2.0), (25_000, 1.0), (50_000, 0.5)
@@ -61,7 +63,7 @@ def _auto_exploration_limit(settings: Draft) -> object:
     return 50_000 if is_limited else exploration_max_steps.choose(settings)
 
 
-def _auto_updates(settings: Draft) -> float:
+def _auto_updates(settings: Draft) -> object:
     """The fewer steps a run on vectors has, the more updates each gets."""
     is_own_pace = settings.is_given("train_freq") or settings.is_given("gradient_steps")
     if (
@@ -69,8 +71,9 @@ def _auto_updates(settings: Draft) -> float:
         or settings.plan.is_offline
         or settings.plan.follows_offline
         or observation_kind(settings) != "vectors"
+        or has_gru(settings)
     ):
-        return 0.25
+        return updates_per_step.choose(settings)
     plan = settings.plan
     steps = plan.earlier_steps + plan.affordable_steps if plan.affordable_steps else planned_steps(settings)
     return next((updates for most_steps, updates in _UPDATES_IN_SHORT_RUNS if steps <= most_steps), 0.25)

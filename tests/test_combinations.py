@@ -35,6 +35,7 @@ CHOICES = {
         {"greedy_returns": True},
         {"objective": Shrinking},
     ],
+    "memory": [False, True, "gru"],
     "normalize": [False, True],
     "selector": ["online", "target"],
     "evaluator": ["online", "target"],
@@ -85,6 +86,8 @@ def build(case, **changes):
     options = {
         name: value for name, value in options.items() if name not in ("estimators", "returns", "actions", "extras")
     }
+    if options.get("partition") and options["memory"]:  # a GRU is refused there
+        options["memory"] = space != IMAGE and "summary"
     narrow = {"features_extractor_kwargs": {"features_dim": 8}} if space in (IMAGE, GRID) else {}
 
     def make_env():

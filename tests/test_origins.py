@@ -51,6 +51,7 @@ VALUES = LIVE | {
     **{"evaluation_eps": 0.5, "prioritized": "rank", "n_atoms": 5, "v_min": -2.0, "v_max": 2.0, "n_quantiles": 3},
     **{"noisy": True, "noisy_sigma": 0.3, "action_masking": True, "compile": False, "eager": True},
     **{"compress_frames": True, "gamma_candidates": [0.5, 0.9], "greedy_returns": True, "overlap": True},
+    **{"memory": True, "memory_window": 4},
 }
 TWO = {"n_estimators": 2}
 CONTEXTS = {
@@ -59,6 +60,7 @@ CONTEXTS = {
     **{name: {"n_atoms": 5, "v_min": -1.0, "v_max": 1.0} for name in ("v_min", "v_max")},
     "objective_kwargs": {"objective": Halving},
     "noisy_sigma": {"noisy": True},
+    "memory_window": {"memory": "gru"},
 }
 """What an option needs, to mean anything."""
 

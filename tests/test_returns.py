@@ -8,6 +8,7 @@ from sb3_contrib.common.utils import quantile_huber_loss
 from tasks import Counter, Noise, TwoArms
 
 from sb3_double import C51, ComposedDQN, StepSchedule
+from sb3_double.learning.batch import Batch
 from sb3_double.learning.returns import Categorical, Quantile
 from sb3_double.parts.return_range import move_atoms
 
@@ -100,7 +101,7 @@ def test_moving_the_atoms_keeps_the_distributions(options, middle, width, tolera
     """Only a coarser spacing has to lose something."""
     model = C51("MlpPolicy", Noise(), 0.01, gamma=0.7, v_min=-10, v_max=10, seed=0, **options).learn(2_000)
     before = model.return_distribution(np.ones(3))
-    move_atoms(model.q_net, middle, width, model.replay_buffer.sample(64).observations)
+    move_atoms(model.q_net, middle, width, Batch(model.replay_buffer.sample(64).observations, *[None] * 4))
     after, (low, high) = model.return_distribution(np.ones(3)), model.return_range
     assert (low + high) / 2 == pytest.approx(middle, abs=0.21)
     assert width <= high - low + 1e-4 < 2 * width
@@ -113,7 +114,7 @@ def test_moving_the_atoms_keeps_the_distributions(options, middle, width, tolera
 def test_widening_keeps_a_value_whose_atom_is_dropped(peak):
     model, obs = C51("MlpPolicy", Noise(), v_min=-25, v_max=25, seed=0), th.rand(80, 3) * 2 - 1
     model.q_net.head.output.bias.data.view(3, 51)[:, peak] += 12
-    move_atoms(model.q_net, 0, 90, obs[:64])
+    move_atoms(model.q_net, 0, 90, Batch(obs[:64], *[None] * 4))
     np.testing.assert_allclose(model.q_values(obs[64:].numpy()), peak - 25, atol=0.2)
 
 

@@ -23,6 +23,7 @@ class Record(NamedTuple):
     infos: Any
     explored: np.ndarray
     """The environments whose action was not the greedy one."""
+    memories: np.ndarray | None = None
 
 
 def _each(function: Callable[..., Any], *fields: Any) -> Any:

@@ -30,9 +30,11 @@ from sb3_double.files.export import export
 from sb3_double.learning.batch import Batch
 from sb3_double.learning.gradient import set_rate
 from sb3_double.options import NAMES, Options, described
+from sb3_double.parts import values
 from sb3_double.parts.actor import Observation
 from sb3_double.parts.assembly import Parts
 from sb3_double.parts.building import POLICIES, task_of
+from sb3_double.parts.carrying import State
 from sb3_double.parts.logged import add_episodes
 from sb3_double.playing import mask_evaluations
 from sb3_double.replay import buffer_file
@@ -237,25 +239,50 @@ class ComposedDQN(TrainingLoop):
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
         """Act on the mean of the estimators. Unless `deterministic`, explore by ε and by the layers' noise.
 
+        :param state: for an agent with memory, what the last call returned, or None at first
+        :param episode_start: true for each observation that starts an episode, whose memory is then cleared
         :param action_masks: true for each legal action. A Dict observation may hold it under "action_mask".
         """
-        return self.parts.actor.predict(observation, deterministic, action_masks), state
+        return self.parts.actor.predict(observation, state, episode_start, deterministic, action_masks)
 
-    def q_values(self, observation: Observation) -> np.ndarray:
-        """Expected returns `[estimators, batch, actions]`, for observations as `predict` takes them.
+    def q_values(
+        self,
+        observation: Observation,
+        state: State = None,
+        episode_start: ArrayLike | None = None,
+        action_masks: ArrayLike | None = None,
+    ) -> np.ndarray:
+        """Expected returns `[estimators, batch, actions]`, for the arguments that `predict` takes at this step.
 
         Joint actions are in the order of `np.ndindex`. With branches, the last axis has each dial's positions end to
-        end, and a value is that of the position, with the other dials at the estimator's best.
+        end, and a value is that of the position, with the other dials at their best.
         """
-        return self.parts.actor.q_values(observation)
+        return values.q_values(
+            self.q_net, self.parts.actor.situation(observation, state, episode_start, action_masks)[0]
+        )
 
-    def action_value(self, observation: Observation, action: ArrayLike) -> np.ndarray:
+    def action_value(
+        self,
+        observation: Observation,
+        action: ArrayLike,
+        state: State = None,
+        episode_start: ArrayLike | None = None,
+        action_masks: ArrayLike | None = None,
+    ) -> np.ndarray:
         """Expected returns `[estimators, batch]` of one action for each observation, as `predict` returns it."""
-        return self.parts.actor.action_value(observation, action)
+        situation, _ = self.parts.actor.situation(observation, state, episode_start, action_masks)
+        return values.action_value(self.q_net, situation, action)
 
-    def return_distribution(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
+    def return_distribution(
+        self,
+        observation: Observation,
+        state: State = None,
+        episode_start: ArrayLike | None = None,
+        action_masks: ArrayLike | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Possible returns and their probabilities, each `[estimators, batch, actions, atoms or quantiles]`."""
-        return self.parts.actor.return_distribution(observation)
+        situation, _ = self.parts.actor.situation(observation, state, episode_start, action_masks)
+        return values.return_distribution(self.q_net, situation)
 
     # Saving and loading
 

@@ -39,7 +39,7 @@ def from_dqn(cls: type[Agent], dqn: DQN, env: GymEnv | str | None, changes: Valu
     settings = resolve(
         {"n_estimators": model.settings.n_estimators} | changes, model.settings.presets, task, Plan(), kept
     )
-    for name in ("dueling", "n_atoms", "n_quantiles", "shared_bias", "standardize", "layer_norm"):
+    for name in ("dueling", "n_atoms", "n_quantiles", "shared_bias", "standardize", "layer_norm", "memory"):
         if value := getattr(settings, name):
             raise ValueError(f"A DQN's weights do not fit a network with {name}={value!r}.")
 

@@ -114,6 +114,17 @@ def _index(out: Array, x: Array, indices: list[Array]) -> list[Kernel]:
     return [lambda: np.copyto(out, x[key])]
 
 
+def _sigmoid(out: Array, x: Array) -> list[Kernel]:
+    """By tanh, which cannot overflow."""
+    half = np.array(0.5, out.dtype)
+    return [
+        partial(np.multiply, x, half, out),
+        partial(np.tanh, out, out),
+        partial(np.multiply, out, half, out),
+        partial(np.add, out, half, out),
+    ]
+
+
 def _clone(out: Array, x: Array) -> list[Kernel]:
     return [partial(np.copyto, out, x)]
 
@@ -144,6 +155,8 @@ _TWINS: dict[str, Callable[..., list[Kernel]]] = {
     "div": _elementwise(np.divide),
     "neg": _elementwise(np.negative),
     "abs": _elementwise(np.abs),
+    "sigmoid": _sigmoid,
+    "tanh": _elementwise(np.tanh),
     "sinh": _elementwise(np.sinh),
     "asinh": _elementwise(np.arcsinh),
 }

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from functools import partial
+from types import NoneType
 from typing import Any, cast
 
 import numpy as np
@@ -18,8 +19,10 @@ from sb3_double.fast.proven import Proven
 from sb3_double.learning.batch import Batch, Noise
 from sb3_double.learning.loss import Errors, Loss
 from sb3_double.learning.targets import RULES
-from sb3_double.networks.q_network import QNetwork, has_only_plain_layers
+from sb3_double.networks.plain import has_only_plain_layers
+from sb3_double.networks.q_network import QNetwork
 
+_ABSENT = np.zeros(0, np.float32)
 _FEWEST_IN_OWN_VECTOR = 2**14  # from here, copying a gradient costs more than a call of its own
 
 
@@ -47,8 +50,8 @@ class Shortcuts:
     def _next_observation(self, parts: Iterator[Tensor]) -> PyTorchObs:
         return next(parts) if self._keys is None else {key: next(parts) for key in self._keys}
 
-    def scores(self, obs: PyTree, *noise: np.ndarray) -> np.ndarray | None:
-        inputs = [*self._parts(obs), *noise]
+    def scores(self, obs: PyTree, *others: np.ndarray | None) -> np.ndarray | None:
+        inputs = [*self._parts(obs), *[_ABSENT if array is None else array for array in others]]
         is_cuda = th.cuda.is_initialized() and self._online.device.type == "cuda"  # the first is quicker to ask
         with using_cuda() if is_cuda else self._acting:
             if not isinstance(inputs[0], np.ndarray):
@@ -58,16 +61,17 @@ class Shortcuts:
 
     def _scores(self, *tensors: Tensor) -> Tensor:
         remaining = iter(tensors)
-        return self._online.scores(self._next_observation(remaining), *remaining)
+        return self._online.scores(self._next_observation(remaining), *[x if x.numel() else None for x in remaining])
 
     def gradients(self, batch: Batch, noise: Noise) -> tuple[Errors, list[Tensor]] | None:
         """Leaves the gradients on the weights. The list has the same memory, in fewer pieces."""
         is_cpu = batch.actions.is_cpu
         if not is_cpu and self._compiled:  # that is left to torch.compile
             return None
-        others: tuple[Any, ...] = (*batch[2:], *noise)
-        self._given = [field is not None for field in others]
-        fields = *self._parts(batch.observations), *self._parts(batch.next_observations), *others
+        fields: Any = (*batch, *noise)
+        self._kinds = [*map(type, fields)]
+        if self._keys is not None:
+            fields = [part for field in fields for part in (self._parts(field) if type(field) is dict else [field])]
         # NumPy need not warn of a divergence, which clipping reports.
         with np.errstate(all="ignore") if is_cpu else using_cuda():
             result = self.recorded_gradients(*[x.numpy() if is_cpu else x for x in fields if x is not None])
@@ -93,8 +97,10 @@ class Shortcuts:
     def _flat_gradients(self, *tensors: Tensor) -> tuple[Errors, list[Tensor], dict[str, Tensor]]:
         """The gradients in a few vectors, and each weight's view of them."""
         remaining = iter(tensors)
-        fields: list[Any] = [self._next_observation(remaining), self._next_observation(remaining)]
-        fields += [next(remaining) if is_given else None for is_given in self._given]
+        fields: list[Any] = [
+            None if kind is NoneType else self._next_observation(remaining) if kind is dict else next(remaining)
+            for kind in self._kinds
+        ]
         arguments = Batch(*fields[: len(Batch._fields)]), Noise(*fields[len(Batch._fields) :])
         learning: dict[str, Tensor] = {name: weight for name, weight in self._weights.items() if weight.requires_grad}
         if tensors[0].is_cuda:

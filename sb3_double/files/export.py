@@ -18,8 +18,9 @@ from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from torch import Tensor
 
 from sb3_double.adapters.raw_inputs import parts_of
-from sb3_double.files.graph import OUTPUTS, REFUSAL, Greedy, identifiers
+from sb3_double.files.graph import OUTPUTS, REFUSAL, Greedy, identifiers, state_name
 from sb3_double.learning.masks import KEY, mask_keys, masks_in
+from sb3_double.parts import values
 from sb3_double.parts.assembly import Parts
 from sb3_double.saving.atomic import replacing
 
@@ -32,7 +33,7 @@ _OPSET, _IR_VERSION = 18, 8
 
 Arrays = dict[str, np.ndarray]
 Run = Callable[[Arrays], list[np.ndarray]]
-"""From the graph's inputs by name to its `OUTPUTS`."""
+"""From the graph's inputs by name to its outputs."""
 
 
 def export(parts: Parts, path: str | os.PathLike[str]) -> None:
@@ -44,6 +45,8 @@ def export(parts: Parts, path: str | os.PathLike[str]) -> None:
     inputs = _examples(parts, space, transposed)
     network, is_masked = parts.learner.policy.q_net, parts.run.settings.action_masking
     content, run = convert(Greedy(network, space, transposed, normalizer, list(inputs), is_masked).eval(), inputs)
+    if network.memory:  # also check it in the middle of an episode
+        inputs[state_name(space)][::2] = run(inputs)[-1][1::2]
     for rows in (slice(None), slice(1)):
         _check(parts, transposed, normalizer, {name: array[rows] for name, array in inputs.items()}, run)
     with replacing(path) as file:
@@ -81,6 +84,8 @@ def _examples(parts: Parts, space: spaces.Space, transposed: list[str]) -> Array
         is_stuck = ~_masks(parts, inputs)[:, layout.columns_of_dial].any(-1).all(-1)
         for key in keys:
             inputs[key][is_stuck] = 1
+    if memory := parts.actor.memory:
+        inputs[state_name(space)] = memory.blank(_ROWS_CHECKED)
     return inputs
 
 
@@ -123,14 +128,14 @@ def _to_onnx(greedy: Greedy, inputs: Arrays) -> tuple[bytes, Run]:
     import onnxruntime
 
     names = [name or "observation" for name in inputs]
-    for name in set(names) & set(OUTPUTS):
+    for name in set(names) & set(greedy.output_names):
         raise ValueError(f"The observation's key {name!r} is also an output's name, which ONNX forbids. Use .pt2.")
     logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)  # it misses torchvision
     with warnings.catch_warnings(action="ignore"):  # torch's own deprecations, and that the inputs share an axis
         program = th.onnx.export(
             _program(greedy, inputs),
             input_names=names,
-            output_names=OUTPUTS,
+            output_names=greedy.output_names,
             dynamic_shapes=[{0: "batch"}] * len(names),
             opset_version=_OPSET,
             dynamo=True,
@@ -144,7 +149,7 @@ def _to_onnx(greedy: Greedy, inputs: Arrays) -> tuple[bytes, Run]:
     next(node for node in model.graph.node if OUTPUTS[0] in node.output).name = REFUSAL
     content = model.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    return content, lambda rows: session.run(OUTPUTS, dict(zip(names, rows.values(), strict=True)))
+    return content, lambda rows: session.run(greedy.output_names, dict(zip(names, rows.values(), strict=True)))
 
 
 def _remove_notes(message: "Message") -> None:
@@ -164,16 +169,24 @@ def _check(parts: Parts, transposed: list[str], normalizer: VecNormalize | None,
     arrays |= {key: VecTransposeImage.transpose_image(arrays[key]) for key in transposed}
     obs = arrays.get("", arrays)
     obs = normalizer.normalize_obs(obs) if normalizer else obs
-    wanted = actor.predict(obs, deterministic=True, masks=_masks(parts, inputs) if settings.action_masking else None)
-    with th.no_grad():
-        wanted_values = network(network.obs_to_tensor(obs)[0]).cpu().numpy()
+    state = (inputs[state_name(settings.task.observation_space)],) if actor.memory else None
+    masks = _masks(parts, inputs) if settings.action_masking else None
+    wanted, wanted_state = actor.predict(obs, state, None, True, masks)
+    situation, _ = actor.situation(obs, state, None, masks)
+    wanted_values = values.q_values(network, situation).mean(0)
     if not np.isfinite(wanted_values).all():
         raise FloatingPointError("Training diverged: the agent's values are not finite. Nothing was written.")
-    actions, values = run(inputs)
+    actions, q_values, *next_state = run(inputs)
     rounding = 1e-3 if network.device.type == "cpu" else 2e-2  # on CUDA, convolutions keep only 10 bits
     tolerance = rounding * np.abs(wanted_values).max(1) + 1e-5 * float(network.returns.unit_size)
-    loss = np.abs((actor.action_value(obs, wanted) - actor.action_value(obs, actions)).mean(0))
-    if not ((np.abs(values - wanted_values).max(1) <= tolerance).all() and (loss <= tolerance).all()):
+    loss = np.abs(
+        (values.action_value(network, situation, wanted) - values.action_value(network, situation, actions)).mean(0)
+    )
+    agrees = (np.abs(q_values - wanted_values).max(1) <= tolerance).all() and (loss <= tolerance).all()
+    if wanted_state and actor.memory:
+        ours, theirs = (rows[:, actor.memory.action.stop :] for rows in (*wanted_state, *next_state))
+        agrees &= np.allclose(ours, theirs, rounding, rounding)
+    if not agrees:
         raise RuntimeError(
             "The exported graph disagrees with predict, so nothing was written. Does the network have state?"
         )

@@ -1,6 +1,7 @@
 """The greedy policy as one torch module, from raw observations to `action` and `q_values`, fit for export."""
 
 import copy
+import itertools
 import keyword
 import re
 import unicodedata
@@ -20,7 +21,13 @@ from sb3_double.learning.masks import KEY, mask_keys, masks_in
 from sb3_double.networks.q_network import QNetwork
 
 OUTPUTS = "action", "q_values"
+NEXT_STATE = "next_state"
 REFUSAL = "An observation is not finite or is outside its space, or a mask allows no action"
+
+
+def state_name(space: spaces.Space) -> str:
+    """Of the input that takes an agent's memory."""
+    return next(name for count in itertools.count() if (name := "state" + "_" * count) not in parts_of(space))
 
 
 class _Input(nn.Module):
@@ -58,7 +65,7 @@ class _Input(nn.Module):
 
 
 class Greedy(nn.Module):
-    """:param names: of the inputs. They are the keys of the raw `space`, and then the mask if it is not among them."""
+    """:param names: of the inputs: the keys of the raw `space`, the mask if it is not among them, and any state"""
 
     worst: Tensor
     unknown: Tensor
@@ -74,6 +81,7 @@ class Greedy(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.space, self.is_masked = copy.deepcopy(network).cpu().requires_grad_(False), space, is_masked
+        self.output_names = [*OUTPUTS, NEXT_STATE] if network.memory else [*OUTPUTS]
         self.action_dtype = th.from_numpy(np.zeros(0, network.layout.dtype)).dtype
         self.register_buffer("worst", th.tensor(-th.inf))  # as a tensor, since torch 2.8 cannot write such a number
         self.register_buffer("unknown", th.tensor(th.nan))
@@ -98,17 +106,24 @@ class Greedy(nn.Module):
         for key, part in zip(self.parts, self.inputs, strict=True):
             obs[key], own_checks = part(raw[key])
             checks += own_checks
-        values = scores = self.network.values(obs.get("", obs)).mean(0)
-        layout = self.network.layout.on(values.device)
+        network, rows = self.network, obs.get("", obs)
+        layout, memory = network.layout.on(self.worst.device), network.memory and network.memory.on(self.worst.device)
+        memories = memory.see(raw[state_name(self.space)], rows) if memory else None
+        made = network.run(network.preprocess(rows), 1, None, network.recall(memories))
+        values = scores = network.returns.mean(network.outputs_of(made)).mean(0)
         checks.append(values.isfinite())
         if self.is_masked:
             masks = (masks_in(raw, self.space, layout.space) if mask_keys(self.space) else raw[KEY]).float()
             checks += [masks >= 0, masks[:, layout.columns_of_dial].sum(-1) > 0]
             scores = values.where(layout.legal_outputs(masks > 0), self.worst)
         is_valid = th.cat([check.unsqueeze(1).flatten(1) for check in checks], 1).all(1)
-        action = layout.action_of(layout.best(scores)).to(self.action_dtype)
+        action = layout.action_of(choice := layout.best(scores)).to(self.action_dtype)
         q_values = layout.as_action_values(values).where(is_valid[:, None], self.unknown)
-        return dict(zip(OUTPUTS, (_unless_invalid(action, is_valid), q_values), strict=True))
+        answer = dict(zip(OUTPUTS, (_unless_invalid(action, is_valid), q_values), strict=True))
+        if memory and memories is not None:
+            hidden = None if made.state is None else th.cat([*made.state], 1)
+            answer[NEXT_STATE] = memory.after(memories, layout.positions_of(choice), hidden)
+        return answer
 
 
 def _unless_invalid(rows: Tensor, is_valid: Tensor) -> Tensor:

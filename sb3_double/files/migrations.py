@@ -14,6 +14,7 @@ _CHOSEN_FOR_EACH_RUN_IN_2 = {
     *("target_update_interval", "longest_hold", "exploration_initial_eps", "exploration_max_steps"),
 }
 _ADDED_IN_3 = {"updates_per_step": 0.25, "greedy_returns": False, "gamma_candidates": None, "overlap": False}
+_ADDED_IN_3 |= {"memory": False, "memory_window": None}
 _COUNTERS_IN_2 = {"num_timesteps": "step", "total_timesteps": "last_step", "exploration_rate": "epsilon"}
 
 

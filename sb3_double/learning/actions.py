@@ -4,7 +4,6 @@ A dial is one dimension of an action. Either each combination of the dials' posi
 branch: an output for each of its positions. The value of an action is then the mean of its positions' outputs.
 """
 
-import copy
 import math
 from typing import Any
 
@@ -13,6 +12,7 @@ import torch as th
 from gymnasium import spaces
 
 from sb3_double.learning.masks import read_masks
+from sb3_double.learning.tables import Tables
 
 ACTION_SPACES = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
@@ -29,15 +29,13 @@ def count_actions(space: Any) -> int:
     return math.prod(dials(space)[0].tolist())
 
 
-class ActionLayout:
-    """Its methods take NumPy arrays, or tensors after `on`. A *choice* is `[..., branches]`: one output from each.
-
-    Without branching, all outputs are one branch.
-    """
+class ActionLayout(Tables):
+    """A *choice* is `[..., branches]`: one output from each. Without branching, all outputs are one branch."""
 
     def __init__(self, space: Any, branching: bool = False) -> None:
         sizes, starts = dials(space)
         self.space, self.shape, self.dtype, self.mask_width = space, space.shape, space.dtype, int(sizes.sum())
+        self.sizes, self.starts, self.is_ordered = sizes, starts, np.zeros(len(sizes), bool)
         self.n_dials, self.n_branches = len(sizes), len(sizes) if branching else 1
         self.n_outputs = self.mask_width if branching else count_actions(space)
         # All dials' positions, laid end to end as in a mask, are the columns.
@@ -50,15 +48,7 @@ class ActionLayout:
         if self.is_joint:
             self.strides: Any = self.n_outputs // sizes.cumprod()
             self.columns_of_output: Any = np.arange(self.n_outputs)[:, None] // self.strides % sizes + self.offsets
-        self._on_devices: dict[th.device, ActionLayout] = {}
-        self.on(th.device("cpu"))  # now, since a recording or an export would capture the conversion
-
-    def on(self, device: th.device) -> "ActionLayout":
-        if device not in self._on_devices:
-            twin = self._on_devices[device] = copy.copy(self)
-            arrays = {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-            vars(twin).update({name: th.from_numpy(array).to(device) for name, array in arrays.items()})
-        return self._on_devices[device]
+        super().__init__()
 
     def legal_outputs(self, masks: Any) -> Any:
         """From masks that have each dial's positions end to end, as in sb3-contrib."""
@@ -73,6 +63,9 @@ class ActionLayout:
     def choice_of(self, positions: Any) -> Any:
         """:param positions: `[..., dials]`, each counted from 0"""
         return (positions * self.strides).sum(-1)[..., None] if self.is_joint else positions + self.offsets
+
+    def positions_of(self, choice: Any) -> Any:
+        return (self.columns_of_output[choice[:, 0]] if self.is_joint else choice) - self.offsets
 
     def action_of(self, choice: Any) -> Any:
         """`[rows, branches]` as the task's own actions."""

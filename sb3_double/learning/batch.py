@@ -27,6 +27,22 @@ class Batch(NamedTuple):
     """`[M * B, positions of all dials]`, true where one is legal"""
     masks: Tensor | None = None
     """The same for `observations`"""
+    memories: Tensor | None = None
+    """`[M * B, size]`: the agent's memory, once it has seen `observations`"""
+    next_memories: Tensor | None = None
+    """The same for `next_observations`"""
+
+    # For a recurrent core, the W windows of T steps that the rows lie in
+    window_observations: Tensor | dict[str, Tensor] | None = None
+    """`[T * W, ...]`, one time after the other"""
+    window_memories: Tensor | None = None
+    """`[T * W, size]`"""
+    goes_on: Tensor | None = None
+    """`[T, W]`: 1 where a step follows the one before it"""
+    places: Tensor | None = None
+    """`[M, B]`: where each row is among the windows' steps"""
+    last_places: Tensor | None = None
+    """The same for the last step of its return"""
 
 
 class Noise(NamedTuple):

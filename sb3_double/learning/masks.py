@@ -3,14 +3,13 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
 
 import numpy as np
-import torch as th
 from gymnasium import spaces
 
+from sb3_double.learning.tables import Array, library_of
+
 KEY = "action_mask"
-Array = TypeVar("Array", np.ndarray, th.Tensor)
 _EITHER = 2
 """Gymnasium's mask of a `MultiBinary` has one entry for each bit: the value that it must take, or this."""
 
@@ -84,7 +83,7 @@ def masks_in(obs: Mapping[str, Array], space: spaces.Space, action_space: spaces
             f"The observation's {KEY!r} has {n_entries} entries, but a mask of {action_space} has {width}. "
             "If it is no mask, pass action_masking=False."
         )
-    library = th if isinstance(obs[keys[0]], th.Tensor) else np
+    library = library_of(obs[keys[0]])
     rows = library.hstack([_newest(obs[key], n_frames) for key in keys])
     if has_bits:
         rows = library.stack([(rows == bit) | (rows == _EITHER) for bit in (0, 1)], -1).reshape(-1, width)

@@ -1,15 +1,27 @@
 """The networks' passes over one batch, each made at most once. K estimators, M minibatches of B rows, Z atoms."""
 
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch as th
 from torch import Tensor
 
 from sb3_double.learning.actions import ActionLayout
 from sb3_double.learning.batch import Batch, Noise
+from sb3_double.learning.memory import Recalled
 from sb3_double.learning.returns import Returns
 from sb3_double.learning.targets import TargetRule
+
+
+class Pass(NamedTuple):
+    """What the layers have made of some rows."""
+
+    raw: Tensor
+    """`[K, B, outputs, Z]`, from the last layer"""
+    features: Tensor
+    """`[K, B, width]`, the last hidden layer"""
+    state: Tensor | None
+    """The recurrent cores' new state"""
 
 
 class Network(Protocol):
@@ -19,7 +31,10 @@ class Network(Protocol):
     layout: ActionLayout
 
     def preprocess(self, obs: Any) -> Any: ...
-    def outputs_and_features(self, obs: Any, n_minibatches: int, noise: Tensor | None) -> tuple[Tensor, Tensor]: ...
+    def recall(self, memories: Tensor | None) -> Recalled | None: ...
+    def unroll(self, batch: Batch) -> tuple[Tensor, Tensor]: ...
+    def run(self, obs: Any, n_minibatches: int, noise: Tensor | None, recalled: Recalled | None) -> Pass: ...
+    def outputs_of(self, made: Pass) -> Tensor: ...
     def set_training_mode(self, mode: bool) -> None: ...
 
 
@@ -38,6 +53,7 @@ class Passes:
         self.returns, self.layout = online.returns, online.layout.on(batch.rewards.device)
         self.n_minibatches, self.batch_size = batch.rewards.shape
         self._next_outputs: dict[str, Tensor] = {}
+        self._unrolled: dict[str, tuple[Tensor, Tensor]] = {}
 
     @cached_property
     def inputs(self) -> Any:
@@ -47,18 +63,46 @@ class Passes:
     def next_inputs(self) -> Any:
         return self.online.preprocess(self.batch.next_observations)
 
+    @cached_property
+    def _memories(self) -> Recalled | None:
+        return self.online.recall(self.batch.memories)
+
+    @cached_property
+    def _next_memories(self) -> Recalled | None:
+        return self.online.recall(self.batch.next_memories)
+
+    def _recalled(self, name: str, is_next: bool) -> Recalled | None:
+        """A recurrent core's states are those that this network gets by replaying the windows."""
+        recalled = self._next_memories if is_next else self._memories
+        places = self.batch.last_places if is_next else self.batch.places
+        if recalled is None or places is None:
+            return recalled
+        if name not in self._unrolled:
+            network = getattr(self.networks, name)
+            network.set_training_mode(name == "online")
+            with th.set_grad_enabled(name == "online"):
+                self._unrolled[name] = network.unroll(self.batch)
+        states = self._unrolled[name][is_next]
+        if is_next or len(states) == 1 or self.n_minibatches == 1:
+            return recalled._replace(hidden=states.index_select(1, places.flatten()))
+        own = [core.index_select(0, rows) for core, rows in zip(states, places, strict=True)]
+        return recalled._replace(hidden=th.stack(own))
+
     def learning_pass(self, inputs: Any) -> tuple[Tensor, Tensor]:
         """Each estimator's outputs `[K, B, outputs, Z]` and last hidden layer, on its own minibatch."""
-        self.online.set_training_mode(True)
         with th.enable_grad():
-            return self.online.outputs_and_features(inputs, self.n_minibatches, self.noise.prediction)
+            recalled = self._recalled("online", is_next=False)
+            self.online.set_training_mode(True)
+            made = self.online.run(inputs, self.n_minibatches, self.noise.prediction, recalled)
+            return self.online.outputs_of(made), made.features
 
-    def fixed_pass(self, name: str, inputs: Any, n_minibatches: int) -> Tensor:
+    @th.no_grad()
+    def fixed_pass(self, name: str, is_next: bool) -> Tensor:
         """Of the "online" or "target" network. Dropout and batch statistics belong to learning, not to its target."""
-        network = getattr(self.networks, name)
+        network, recalled = getattr(self.networks, name), self._recalled(name, is_next)
         network.set_training_mode(False)
-        with th.no_grad():
-            return network.outputs_and_features(inputs, n_minibatches, getattr(self.noise, name))[0]
+        inputs, n_minibatches = (self.next_inputs, 1) if is_next else (self.inputs, self.n_minibatches)
+        return network.outputs_of(network.run(inputs, n_minibatches, getattr(self.noise, name), recalled))
 
     @cached_property
     def prediction(self) -> tuple[Tensor, Tensor]:
@@ -67,7 +111,7 @@ class Passes:
     def next_outputs(self, name: str) -> Tensor:
         """`[K, M * B, outputs, Z]`: every estimator sees every minibatch."""
         if name not in self._next_outputs:
-            self._next_outputs[name] = self.fixed_pass(name, self.next_inputs, 1)
+            self._next_outputs[name] = self.fixed_pass(name, is_next=True)
         return self._next_outputs[name]
 
     @cached_property

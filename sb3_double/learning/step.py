@@ -114,7 +114,7 @@ class Step:
     @cached_property
     def target_q_values(self) -> Tensor:
         """`[estimators, batch, actions]` by the target network."""
-        outputs = self.passes.fixed_pass("target", self.passes.inputs, self.passes.n_minibatches)
+        outputs = self.passes.fixed_pass("target", is_next=False)
         return self.returns.value(outputs).where(self.masks, ILLEGAL)
 
     def taken(self, values: Tensor) -> Tensor:

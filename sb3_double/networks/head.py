@@ -6,7 +6,7 @@ import numpy as np
 import torch as th
 from torch import Tensor, nn
 
-from sb3_double.networks.layers import StackedLinear, in_bfloat16, stacked_activation
+from sb3_double.networks.layers import StackedLinear, for_each_slice, in_bfloat16, stacked_activation
 
 HiddenLayer = tuple[int, Callable[[], nn.Module]]
 
@@ -60,23 +60,17 @@ class Head(nn.Module):
         """`x` is `[estimators, batch, features]`, or `[1, n_minibatches * batch, features]` while shared."""
         for depth, (layer, activation) in enumerate(zip(self.hidden, self.activations, strict=True)):
             if depth == self.n_shared:
-                x = self._branch(x, n_minibatches)
+                x = for_each_slice(x, self.n_estimators, n_minibatches)
             x = layer(x, noise)
             if depth < self.n_normalized and x.shape[-1] >= _NARROWEST_NORMALIZED:
                 x = nn.functional.layer_norm(x, x.shape[-1:])
             x = activation(x)
-        x = self._branch(x, n_minibatches)
+        x = for_each_slice(x, self.n_estimators, n_minibatches)
         if not in_bfloat16(x):
             return self._outputs(x, noise), x
         # In bfloat16 a value near 100 would move in steps of 0.5, more than most gaps between actions.
         with th.autocast(x.device.type, enabled=False):
             return self._outputs(x := x.float(), noise), x
-
-    def _branch(self, x: Tensor, n_minibatches: int) -> Tensor:
-        """Give each estimator its own minibatch, or all of them the only one."""
-        if x.shape[0] == self.n_estimators:
-            return x
-        return x.expand(self.n_estimators, -1, -1) if n_minibatches == 1 else x.view(n_minibatches, -1, x.shape[-1])
 
     def _outputs(self, x: Tensor, noise: Tensor | None) -> Tensor:
         shape = (self.n_estimators, -1, self.n_actions, self.n_atoms)
@@ -106,10 +100,3 @@ class Head(nn.Module):
 
     def output_layers(self) -> list[StackedLinear]:
         return [self.output, self.value] if self.dueling else [self.output]
-
-    @th.no_grad()
-    def copy_first_estimator(self) -> None:
-        for module in self.modules():
-            if isinstance(module, StackedLinear):
-                for stacked in module.parameters():
-                    stacked[1:] = stacked[0]

@@ -16,9 +16,16 @@ class StackedLinear(nn.Module):
     """
 
     def __init__(
-        self, slices: int, n_in: int, n_out: int, n_biases: int, sigma: float | None, noise_start: int
+        self,
+        slices: int,
+        n_in: int,
+        n_out: int,
+        n_biases: int | None = None,
+        sigma: float | None = None,
+        noise_start: int = 0,
     ) -> None:
         super().__init__()
+        n_biases = n_biases or n_out
         self.slices, self.n_in, self.n_out = slices, n_in, n_out
         self.repeat_bias = n_biases not in (1, n_out)
         self.noise_start, self.noise_end = noise_start, noise_start + (0 if sigma is None else n_in + n_out)
@@ -59,6 +66,25 @@ class PerSlice(nn.ModuleList):
 def stacked_activation(make: Callable[[], nn.Module], slices: int) -> nn.Module:
     activation = make()
     return PerSlice(copy.deepcopy(make()) for _ in range(slices)) if activation.state_dict() else activation
+
+
+@th.no_grad()
+def copy_first_slice(layers: nn.Module) -> None:
+    for module in layers.modules():
+        for stacked in module.parameters(recurse=False):
+            if stacked.dim() == 3:  # an activation's own weights are not stacked, and start alike
+                stacked[1:] = stacked[0]
+
+
+def for_each_slice(x: Tensor, slices: int, n_minibatches: int) -> Tensor:
+    """From rows that all slices share, give each its own minibatch, or all of them the only one."""
+    if x.shape[0] == slices:
+        return x
+    return x.expand(slices, -1, -1) if n_minibatches == 1 else x.view(n_minibatches, -1, x.shape[-1])
+
+
+def side_by_side(parts: list[Tensor], slices: int, n_minibatches: int) -> Tensor:
+    return th.cat([for_each_slice(part, slices, n_minibatches) for part in parts], -1)
 
 
 def in_bfloat16(x: Tensor) -> bool:

@@ -13,23 +13,19 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
 from sb3_double.learning.actions import ActionLayout
-from sb3_double.learning.outliers import Screen
-from sb3_double.learning.recordable import is_recordable
+from sb3_double.learning.batch import Batch
+from sb3_double.learning.memory import Recalled
+from sb3_double.learning.passes import Pass
 from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
-from sb3_double.learning.standardization import InputScale, RewardUnit
+from sb3_double.learning.standardization import RewardUnit
 from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, NatureConvolutions, as_known_extractors_read
 from sb3_double.networks.features import FeatureScale, extract
 from sb3_double.networks.head import Head, HiddenLayer
-from sb3_double.networks.inputs import ArrayInput, DictInput, make_inputs
-from sb3_double.networks.layers import StackedLinear
+from sb3_double.networks.inputs import make_inputs
+from sb3_double.networks.layers import copy_first_slice, side_by_side
+from sb3_double.networks.plain import PLAIN_LAYERS, has_only_plain_layers, layers_of, set_mode
+from sb3_double.networks.recall import Gru, SummaryInput, make_memory
 from sb3_double.networks.storable import StorablePolicy, fit_for_device
-
-_PLAIN_LAYERS = {
-    *(*KNOWN_EXTRACTORS, ArrayInput, DictInput, InputScale, FeatureScale, Screen, RewardUnit, Head, StackedLinear),
-    *(Scalar, Categorical, Quantile, nn.ModuleList, nn.ModuleDict, nn.Sequential, nn.Conv2d, nn.Linear),
-    *(nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Sigmoid, nn.Identity, nn.LayerNorm),
-    *(nn.Embedding, nn.Conv1d, nn.MaxPool2d, nn.AvgPool2d),
-}
 
 USUAL_WIDTH = 64
 
@@ -68,6 +64,7 @@ class QNetwork(StorablePolicy):
         layer_norm: bool | str = False,
         branching: bool | None = None,
         width: int | None = None,
+        memory: str | bool = False,
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__(
@@ -102,6 +99,14 @@ class QNetwork(StorablePolicy):
             if standardize and not scales_inputs
         )
 
+        n_features, n_cores = extractor.features_dim, 1 if shared_layers else n_estimators
+        self.memory = own = make_memory(memory, observation_space, self.layout, n_cores, width)
+        self.summary = SummaryInput(own, standardize) if own and own.has_summary else None
+        self.core = (
+            Gru(n_cores, n_features + own.read_action.size, own.n_hidden // n_cores) if own and own.n_hidden else None
+        )
+        n_features += (self.summary.size if self.summary else 0) + (self.core.width if self.core else 0)
+
         hidden: list[HiddenLayer] = []
         if isinstance(extractor, Convolutions):
             is_given = "features_dim" in self.features_extractor_kwargs
@@ -109,7 +114,7 @@ class QNetwork(StorablePolicy):
         self.net_arch = net_arch if net_arch is not None else [] if hidden else [width or USUAL_WIDTH] * 2
         hidden += [(size, activation_fn) for size in self.net_arch]
         self.head = Head(
-            extractor.features_dim,
+            n_features,
             hidden,
             self.layout.n_outputs,
             self.returns.size,
@@ -121,7 +126,8 @@ class QNetwork(StorablePolicy):
             layer_norm,
         )
         if identical_init:
-            self.head.copy_first_estimator()
+            for layers in filter(None, (self.head, self.core)):
+                copy_first_slice(layers)
         self.register_load_state_dict_pre_hook(_keep_inputs_of_format_2)
 
     @property
@@ -151,28 +157,66 @@ class QNetwork(StorablePolicy):
         count = {"extractor": 0, "all": n_hidden}[shared_layers] if isinstance(shared_layers, str) else shared_layers
         if count > n_hidden:
             raise ValueError(f"shared_layers={shared_layers}, but the network has only {n_hidden} hidden layers.")
-        if shared_layers and not count and not self._extractor_learns:
+        if shared_layers and not count and not self._extractor_learns and not self.core:
             raise ValueError(
                 f"shared_layers={shared_layers!r} would share no weights in this network. Share a hidden layer, "
                 "or pass shared_layers=0 for separate networks."
             )
         return count
 
-    def outputs(self, obs: PyTorchObs, n_minibatches: int = 1, noise: Tensor | None = None) -> Tensor:
+    def outputs(
+        self, obs: PyTorchObs, n_minibatches: int = 1, noise: Tensor | None = None, recalled: Recalled | None = None
+    ) -> Tensor:
         """`[estimators, batch, actions, atoms]`.
 
         :param obs: preprocessed rows that all estimators see, or one minibatch per estimator, laid end to end
         :param noise: `[estimators, 1 or batch, head.noise_size]`; None uses the mean weights
         """
-        return self.outputs_and_features(obs, n_minibatches, noise)[0]
+        return self.outputs_of(self.run(obs, n_minibatches, noise, recalled))
 
-    def outputs_and_features(self, obs: PyTorchObs, n_minibatches: int, noise: Tensor | None) -> tuple[Tensor, Tensor]:
-        head, features = self.head, self._features(obs, n_minibatches)
+    def outputs_at(self, obs: PyTorchObs, memories: Tensor | None = None, noise: Tensor | None = None) -> Tensor:
+        """The same, for rows that are not yet preprocessed."""
+        return self.outputs(self.preprocess(obs), 1, noise, self.recall(memories))
+
+    def run(self, obs: PyTorchObs, n_minibatches: int, noise: Tensor | None, recalled: Recalled | None) -> Pass:
+        head, features, state = self.head, self._features(obs, n_minibatches), None
+        if recalled:
+            parts = [features] if recalled.summary is None else [features, recalled.summary[None]]
+            if self.core:
+                state = self.core(self._core_inputs(features, recalled, n_minibatches), recalled.hidden)
+                parts.append(state)
+            features = side_by_side(parts, max(map(len, parts)), n_minibatches)
         if head.dueling and features.requires_grad:
             # Both streams send a gradient back, so Wang et al. scale it by 1/√2. The value is unchanged.
             features = features.detach() + (features - features.detach()) * 0.5**0.5
-        outputs, hidden = head(features, n_minibatches, noise)
-        return self._expanded(outputs), hidden
+        raw, hidden = head(features, n_minibatches, noise)
+        return Pass(raw, hidden, state)
+
+    def outputs_of(self, made: Pass) -> Tensor:
+        return self._expanded(made.raw)
+
+    def recall(self, memories: Tensor | None, with_summary: bool = True) -> Recalled | None:
+        if self.memory is None:
+            return None
+        if memories is None:
+            raise ValueError("This network has memory, which the model carries. Call model.predict or model.q_values.")
+        memory = self.memory.on(memories.device)
+        recalled = Recalled(self.summary(memories) if self.summary and with_summary else None)
+        if self.core is None:
+            return recalled
+        hidden = memories[:, memory.hidden].unflatten(1, (self.core.n_cores, -1)).transpose(0, 1)
+        return recalled._replace(last_action=memory.last_action(memories), hidden=hidden)
+
+    def unroll(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """Each core's states before and after every step of the batch's windows."""
+        recalled = self.recall(batch.window_memories, with_summary=False)
+        assert self.core and recalled and recalled.hidden is not None and batch.goes_on is not None
+        features = self._features(self.preprocess(batch.window_observations), 1)
+        return self.core.unroll(self._core_inputs(features, recalled, 1), recalled.hidden, batch.goes_on)
+
+    def _core_inputs(self, features: Tensor, recalled: Recalled, n_minibatches: int) -> Tensor:
+        assert self.core and recalled.last_action is not None
+        return side_by_side([features, recalled.last_action[None]], self.core.n_cores, n_minibatches)
 
     def _expanded(self, raw: Tensor) -> Tensor:
         returns = self.returns
@@ -184,6 +228,8 @@ class QNetwork(StorablePolicy):
         return returns.expanded(best.mean(2, keepdim=True)) + returns.expanded(raw - best[:, :, layout.dial_of_column])
 
     def as_tensors(self, obs: Any) -> Any:
+        if obs is None:
+            return None
         if isinstance(obs, dict):
             return {key: self.as_tensors(part) for key, part in obs.items()}
         device = self.device
@@ -209,23 +255,35 @@ class QNetwork(StorablePolicy):
             return th.cat([features(0, rows) for rows in _split(obs, n_minibatches)]).unsqueeze(0)
         return features(0, obs).unsqueeze(0)
 
-    def observe(self, *batches: Any) -> None:
+    def observe(self, batch: Batch) -> None:
         """Let the statistics of the inputs, or of a user's features, follow these observations."""
+        batches: Any = batch.observations, batch.next_observations
         self.inputs.observe(*batches)
         scale: Any
         for extractor, scale in zip(self.extractors, self.feature_scales, strict=False):
             self.set_training_mode(False)
             scale.observe(extractor, *map(self.preprocess, batches))
+        if self.summary and batch.memories is not None and batch.next_memories is not None:
+            self.summary.observe(th.cat([batch.memories, batch.next_memories]))
+
+    @property
+    def input_scales(self) -> list[nn.Module]:
+        return [self.inputs, self.feature_scales, *filter(None, [self.summary])]
 
     def values(self, obs: PyTorchObs, noise: Tensor | None = None) -> Tensor:
         """The expected return of each output, `[estimators, batch, outputs]`."""
-        return self.returns.mean(self.outputs(self.preprocess(obs), 1, noise))
+        return self.returns.mean(self.outputs_at(obs, None, noise))
 
-    def scores(self, obs: PyTorchObs, noise: Tensor | None = None) -> Tensor:
-        """The sum of the estimators' values, which ranks the actions as their mean does."""
-        with th.no_grad():
-            values = self.values(obs, noise)
-        return values[0] if len(values) == 1 else values.sum(0)
+    @th.no_grad()
+    def scores(self, obs: PyTorchObs, noise: Tensor | None = None, memories: Tensor | None = None) -> Tensor:
+        """`[rows, outputs]`: the sum of the estimators' values, which ranks the actions as their mean does.
+
+        With a recurrent core, each row goes on with its new hidden state.
+        """
+        made = self.run(self.preprocess(obs), 1, noise, self.recall(memories))
+        values = self.returns.mean(self.outputs_of(made))
+        scores = values[0] if len(values) == 1 else values.sum(0)
+        return scores if made.state is None else th.cat([scores, *made.state], 1)
 
     def forward(self, obs: PyTorchObs) -> Tensor:
         if self.n_estimators > 1 and th.is_grad_enabled() and IN_USERS_TRAIN.get():
@@ -244,8 +302,8 @@ class QNetwork(StorablePolicy):
 
     def set_training_mode(self, mode: bool) -> None:
         """Switching costs as much as a small forward pass, so plain layers stay in evaluation mode."""
-        if not self.is_plain if mode else any(module.training for module in _layers(self)):
-            _set_mode(self, mode)
+        if not self.is_plain if mode else any(module.training for module in layers_of(self)):
+            set_mode(self, mode)
 
     def set_loss(self, loss: str) -> None:
         assert isinstance(self.returns, Scalar)
@@ -259,6 +317,7 @@ class QNetwork(StorablePolicy):
         return self._arguments | {"loss": self.loss}
 
 
+PLAIN_LAYERS.add(QNetwork)
 NETWORK_OPTIONS = tuple(inspect.getfullargspec(QNetwork).kwonlyargs)
 """The agent's options that the policy is built from."""
 
@@ -271,33 +330,6 @@ def _keep_inputs_of_format_2(network: QNetwork, state: dict[str, Tensor], prefix
     wanted = {*inputs.state_dict(prefix=f"{prefix}inputs."), *network.returns.state_dict(prefix=f"{prefix}returns.")}
     if wanted <= state.keys():
         network.inputs, network.feature_scales = inputs.to(network.device), nn.ModuleList()
-
-
-def has_only_plain_layers(root: nn.Module) -> bool:
-    return all(map(_is_plain_layer, _layers(root)))
-
-
-def _is_plain_layer(module: nn.Module) -> bool:
-    return type(module) in _PLAIN_LAYERS or type(module) is QNetwork or is_recordable(module)
-
-
-def _layers(root: nn.Module) -> list[Any]:
-    """As `modules()`, which also makes up names and so takes five times as long. This runs at every plain step."""
-    layers: list[Any] = [root]
-    for layer in layers:
-        layers += [child for child in layer._modules.values() if child is not None]  # noqa: SLF001
-    return layers
-
-
-def _set_mode(module: nn.Module, mode: bool) -> None:
-    """As `train`, at a fraction of its cost. Any other layer than ours may have a `train` of its own."""
-    if not _is_plain_layer(module):
-        module.train(mode)
-        return
-    vars(module)["training"] = mode
-    for child in module._modules.values():  # noqa: SLF001
-        if child is not None:
-            _set_mode(child, mode)
 
 
 def _split(obs: PyTorchObs, parts: int) -> list[Any]:

@@ -2,17 +2,18 @@
 
 import warnings
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
-import torch as th
 from numpy.typing import ArrayLike
+from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor
 
 from sb3_double.adapters.stepping import Rows
-from sb3_double.learning.actions import dials
 from sb3_double.learning.exploration import Holds, epsilon_greedy
 from sb3_double.learning.masks import mask_keys, masks_in
 from sb3_double.networks.rows import require_known_classes
+from sb3_double.parts.carrying import ForgettingAlarm, State, carried_rows
 from sb3_double.parts.generators import Generators
 from sb3_double.parts.horizons import Horizons
 from sb3_double.parts.learner import Learner
@@ -28,12 +29,40 @@ def _count(obs: Rows) -> int:
     return len(next(iter(obs.values())) if isinstance(obs, dict) else obs)
 
 
+def _arrays(obs: Rows | PyTorchObs) -> Rows:
+    if isinstance(obs, dict):
+        return {key: _arrays(part) for key, part in obs.items()}
+    return obs.numpy(force=True) if isinstance(obs, Tensor) else obs
+
+
+class Situation(NamedTuple):
+    """All that a choice depends on."""
+
+    obs: Rows
+    legal: np.ndarray | None
+    memories: np.ndarray | None
+
+
+class Decision(NamedTuple):
+    choices: np.ndarray
+    explorers: np.ndarray
+    """The rows whose choice is not the greedy one."""
+    hidden: np.ndarray | None = None
+
+
+_UNKNOWN: tuple[np.ndarray | None, Decision] = None, Decision(_NO_ROWS, _NO_ROWS)
+"""The memories and the decision behind a step that a subclass has chosen."""
+
+
 class Actor:
     def __init__(self, run: Run, learner: Learner, horizons: Horizons, generators: Generators) -> None:
         self.run, self.learner, self.horizons, self.generators = run, learner, horizons, generators
-        self.layout = learner.policy.q_net.layout
-        self.holds = Holds(run.settings.task.n_envs, self.layout.n_branches)
-        self._explorers = _NO_ROWS
+        self.layout, self.memory = learner.policy.q_net.layout, learner.policy.q_net.memory
+        n_envs = run.settings.task.n_envs
+        self.holds, self._alarm = Holds(n_envs, self.layout.n_branches), ForgettingAlarm()
+        self.memories = np.zeros((n_envs, self.memory.size if self.memory else 0), np.float32)
+        """Those of the training environments, after their last step."""
+        self._unobserved = _UNKNOWN
 
     def explore(self, obs: Rows, masks: np.ndarray | None, learning_starts: int) -> np.ndarray:
         """The next actions of the training environments."""
@@ -42,48 +71,72 @@ class Actor:
             self._legal(masks, settings.task.n_envs),
             [*self.horizons.trials()] if self.horizons.rivals else [],
         )
+        situation = Situation(obs, legal, self.memory.see(self.memories, obs) if self.memory else None)
         if len(trials) == settings.task.n_envs == 1:  # nobody explores
-            choices, explorers = np.empty((1, self.layout.n_branches), np.int64), _NO_ROWS
+            choices, explorers, hidden = np.empty((1, self.layout.n_branches), np.int64), _NO_ROWS, None
         else:
             epsilon = 1.0 if self.run.is_warm_up(learning_starts) else self.run.epsilon
-            choices, explorers = self._choose(self.learner, obs, legal, epsilon, rng)
+            choices, explorers, hidden = self._choose(self.learner, situation, epsilon, rng)
             if settings.longest_hold > 1:
                 choices, explorers = self.holds.apply(choices, explorers, legal, settings.longest_hold, rng)
         for learner, rows in trials:
-            choices[rows] = self._choose(learner, obs, legal)[0][rows]
+            choices[rows] = self._choose(learner, situation).choices[rows]
             others = [row for row in explorers if row not in rows]
             explorers = np.array(others if learner is self.learner else others + rows, np.int64)
-        self._explorers = explorers
+        self._unobserved = situation.memories, Decision(choices, explorers, hidden)
         return self._actions(choices)
 
-    def observe(self, obs: Rows, next_obs: Rows) -> np.ndarray:
-        """What those actions led to. Returns the environments whose action was not the agent's greedy one."""
+    def observe(self, obs: Rows, next_obs: Rows, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """What those actions, as the buffer has them, led to. Returns who explored, and the memories that chose."""
         if self.run.settings.end_stuck_holds:
             self.holds.end_stuck(obs, next_obs)
-        explorers, self._explorers = self._explorers, _NO_ROWS
-        return explorers
+        (memories, decision), self._unobserved = self._unobserved, _UNKNOWN
+        if self.memory and memories is not None:
+            positions = np.reshape(actions, (len(memories), -1)) - self.layout.starts
+            self.memories = self.memory.after(memories, positions, decision.hidden)
+        return decision.explorers, memories
 
     def end_episodes(self, envs: int | slice) -> None:
-        self.holds.steps_left[envs] = 0
+        self.holds.steps_left[envs] = self.memories[envs] = 0
 
-    def predict(self, observation: Observation, deterministic: bool, masks: ArrayLike | None) -> np.ndarray:
+    def predict(
+        self,
+        observation: Observation,
+        state: State,
+        episode_start: ArrayLike | None,
+        deterministic: bool,
+        masks: ArrayLike | None,
+    ) -> tuple[np.ndarray, State]:
         settings = self.run.settings
+        situation, is_batch = self.situation(observation, state, episode_start, masks)
+        if situation.legal is None and settings.action_masking:
+            warnings.warn(
+                "predict got no action_masks, so it may choose illegal actions. "
+                "Evaluate with sb3_double.evaluate_policy, which passes them.",
+                stacklevel=3,
+            )
+        epsilon = self.run.epsilon if settings.evaluation_eps is None else settings.evaluation_eps
+        rng = None if deterministic else self.generators.prediction
+        choices, _, hidden = self._choose(self.learner, situation, epsilon, rng)
+        if self.memory and situation.memories is not None:
+            self._alarm.check(state, episode_start)
+            state = (self.memory.after(situation.memories, self.layout.positions_of(choices), hidden),)
+        actions = self._actions(choices)
+        return actions if is_batch else actions.squeeze(0), state
+
+    def situation(
+        self, observation: Observation, state: State, episode_start: ArrayLike | None, masks: ArrayLike | None
+    ) -> tuple[Situation, bool]:
+        """From the arguments of `predict`, and whether they hold a batch."""
+        settings, memories = self.run.settings, None
         obs, is_batch = self._as_batch(observation)
         if isinstance(obs, np.ndarray):  # the policy has checked those that it made tensors of
             require_known_classes(obs, settings.task.observation_space)
-        if masks is None and settings.action_masking:
-            if mask_keys(settings.task.observation_space):
-                masks = masks_in(obs, settings.task.observation_space, settings.task.action_space).numpy(force=True)
-            else:
-                warnings.warn(
-                    "predict got no action_masks, so it may choose illegal actions. "
-                    "Evaluate with sb3_double.evaluate_policy, which passes them.",
-                    stacklevel=3,
-                )
-        epsilon = self.run.epsilon if settings.evaluation_eps is None else settings.evaluation_eps
-        legal, rng = self._legal(masks, _count(obs)), None if deterministic else self.generators.prediction
-        actions = self._actions(self._choose(self.learner, obs, legal, epsilon, rng)[0])
-        return actions if is_batch else actions.squeeze(0)
+        if masks is None and settings.action_masking and mask_keys(settings.task.observation_space):
+            masks = masks_in(obs, settings.task.observation_space, settings.task.action_space).numpy(force=True)
+        if self.memory:
+            memories = self.memory.see(carried_rows(state, episode_start, _count(obs), self.memory.size), _arrays(obs))
+        return Situation(obs, self._legal(masks, _count(obs)), memories), is_batch
 
     def _as_batch(self, observation: Observation) -> tuple[Rows, bool]:
         """The rows, and whether there was a batch. Rows as the environment gives them stay arrays, which is quicker."""
@@ -99,51 +152,27 @@ class Actor:
         return None if masks is None else self.layout.legal_outputs(self.layout.checked_masks(masks, n_rows))
 
     def _choose(
-        self,
-        learner: Learner,
-        obs: Rows,
-        legal: np.ndarray | None,
-        epsilon: float = 0,
-        rng: np.random.Generator | None = None,
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's outputs, and the rows that explored. With a generator, each has its own coin and its own noise."""
+        self, learner: Learner, situation: Situation, epsilon: float = 0, rng: np.random.Generator | None = None
+    ) -> Decision:
+        """With a generator, each row has its own coin and its own noise."""
+        (obs, legal, memories), layout = situation, self.layout
         n_rows = _count(obs)
 
         def score() -> np.ndarray:
-            noise = [learner.policy.q_net.draw_noise(rng, n_rows)] if rng and self.run.settings.noisy else []
-            return learner.scores(obs, *noise)
+            noise = learner.policy.q_net.draw_noise(rng, n_rows) if rng and self.run.settings.noisy else None
+            return learner.scores(obs, noise, memories)
 
-        return epsilon_greedy(score, self.layout, n_rows, epsilon, rng, legal)
+        if not (self.memory and self.memory.n_hidden):
+            return Decision(*epsilon_greedy(score, layout, n_rows, epsilon, rng, legal))
+        scores, hidden = np.hsplit(score(), [layout.n_outputs])  # the core must follow the steps that explore too
+        return Decision(*epsilon_greedy(scores.copy, layout, n_rows, epsilon, rng, legal), hidden)
 
     def _actions(self, choices: np.ndarray) -> np.ndarray:
         return self.layout.action_of(choices).astype(self.layout.dtype, copy=False)
 
-    @th.no_grad()
-    def outputs(self, observation: Observation) -> Tensor:
-        """`[estimators, batch, outputs, atoms]`"""
-        policy = self.learner.policy
-        policy.q_net.set_training_mode(False)
-        return policy.q_net.outputs(policy.q_net.preprocess(policy.obs_to_tensor(observation)[0]))
-
-    def q_values(self, observation: Observation) -> np.ndarray:
-        network = self.learner.policy.q_net
-        return network.action_values(network.returns.mean(self.outputs(observation))).cpu().numpy()
-
-    def action_value(self, observation: Observation, action: ArrayLike) -> np.ndarray:
-        space = self.run.settings.task.action_space
-        sizes, starts = dials(space)
-        positions = np.asarray(action, np.int64).reshape(-1, len(sizes)) - starts
-        if ((positions < 0) | (positions >= sizes)).any():
-            raise ValueError(f"The actions {action!s} are not all in {space}.")
-        values = self.learner.policy.q_net.returns.mean(self.outputs(observation)).cpu().numpy()
-        return np.take_along_axis(values, self.layout.choice_of(positions)[None], 2).mean(2)
-
-    def return_distribution(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
-        values, probabilities = self.learner.policy.q_net.returns.distribution(self.outputs(observation))
-        return values.cpu().numpy().copy(), probabilities.cpu().numpy()
-
     def state_dict(self) -> Values:
-        return dict(vars(self.holds))
+        return vars(self.holds) | {"memories": self.memories}
 
     def load_state_dict(self, state: Values) -> None:
         vars(self.holds).update({name: state[name] for name in vars(self.holds) if name in state})
+        self.memories = state.get("memories", self.memories)

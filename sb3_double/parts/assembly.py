@@ -132,11 +132,15 @@ class Parts:
         """The step that these actions led to."""
         _, _, dones, _ = step
         obs, next_obs, rewards, infos = self.collector.move_on(step, self.actor.layout)
-        explored = self.actor.observe(obs, next_obs)
-        if record := self.collector.for_buffer(Record(obs, next_obs, actions, rewards, dones, infos, explored)):
+        explored, memories = self.actor.observe(obs, next_obs, actions)
+        record = self.collector.for_buffer(Record(obs, next_obs, actions, rewards, dones, infos, explored, memories))
+        if record:
             buffer.add(record.obs, record.next_obs, record.actions, record.rewards, record.dones, record.infos)
-            if len(record.explored) and self.run.settings.greedy_returns and isinstance(buffer, TimelineReplayBuffer):
+        if record and isinstance(buffer, TimelineReplayBuffer):
+            if len(record.explored) and self.run.settings.greedy_returns:
                 buffer.timeline.mark_explored(record.explored)
+            if record.memories is not None:
+                buffer.timeline.remember(record.memories)
         if self.horizons.rivals:
             self.horizons.observe(rewards, dones)
 

@@ -12,6 +12,7 @@ from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import NETWORK_OPTIONS
 from sb3_double.networks.seeding import DrawingFrom
 from sb3_double.settings import Settings, Task
+from sb3_double.settings.defaults import memory_kind
 from sb3_double.settings.optimizers import default_decay, optimizer_of
 
 POLICIES: dict[str, type[BasePolicy]] = {kind.__name__: kind for kind in (MlpPolicy, CnnPolicy, MultiInputPolicy)}
@@ -50,6 +51,7 @@ def _check_branching(branching: bool | None, space: spaces.Space) -> None:
 def make_policy(settings: Settings, seed: int) -> MlpPolicy:
     _check_branching(settings.branching, settings.task.action_space)
     task, kwargs = settings.task, settings.policy_kwargs | {name: getattr(settings, name) for name in NETWORK_OPTIONS}
+    kwargs["memory"] = memory_kind(settings)
     kind, arguments = optimizer_of(settings)
     if kind:
         kwargs["optimizer_class"] = kind

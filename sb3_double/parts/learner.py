@@ -148,14 +148,14 @@ class Learner:
         network, generator = self.policy.q_net, self.generators.noise
         return Noise(*to_device([network.draw_noise(generator) for _ in Noise._fields], network.device))
 
-    def scores(self, obs: Rows, *noise: np.ndarray) -> np.ndarray:
-        """`[rows, actions]`, ranked as the estimators' mean ranks them."""
+    def scores(self, obs: Rows, *others: np.ndarray | None) -> np.ndarray:
+        """As `QNetwork.scores`, for arrays."""
         self.prepare()
-        if self.shortcuts and (scores := self.shortcuts.scores(obs, *noise)) is not None:
+        if self.shortcuts and (scores := self.shortcuts.scores(obs, *others)) is not None:
             return scores
         network = self.policy.q_net
         network.set_training_mode(False)
-        return network.scores(*map(network.as_tensors, (obs, *noise))).cpu().numpy()
+        return network.scores(*map(network.as_tensors, (obs, *others))).cpu().numpy()
 
     def prepare(self) -> None:
         """Build the loss, and again whenever a network or a setting that it rests on has been replaced."""

@@ -14,9 +14,11 @@ from sb3_double.learning.actions import ActionLayout, dials
 from sb3_double.learning.masks import KEY, mask_keys, masks_in, read_masks
 from sb3_double.networks.nesting import flattened
 from sb3_double.parts.replay import Replay
+from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.any_buffer import truncate
 from sb3_double.replay.episodes import EntryError, Log, column, listed_episodes, read_log, refuse_rows
-from sb3_double.replay.filling import fill, slots_needed
+from sb3_double.replay.filling import fill, places_of, slots_needed
+from sb3_double.replay.recalling import recall
 from sb3_double.replay.table import Columns, episodes_in
 
 
@@ -43,10 +45,16 @@ def add_episodes(replay: Replay, source: Iterable[object], columns: Columns | No
     _warn_of_jpeg(source, episodes[0], observations, parts)
     _make_room(replay, log)
     truncate(replay.buffer)
+    first_slot = replay.buffer.pos * settings.task.n_envs
     fill(replay.buffer, log)
     replay.n_logged += slots_needed(log, settings.task.n_envs)
     if normalizer and normalizer.training:
         _update_normalizer(normalizer, log)
+    if replay.memory and isinstance(replay.buffer, TimelineReplayBuffer):
+        # By the log's own order, since the buffer may have an episode's parts in two environments.
+        slots, is_first = places_of(log, settings.task.n_envs)
+        slots += first_slot
+        recall(replay.buffer.timeline, replay.memory, normalizer, slots, np.where(is_first, -1, np.roll(slots, 1)))
 
 
 def _observations(episodes: Sequence[object], keys: Collection[str]) -> dict[str, list[Any]]:

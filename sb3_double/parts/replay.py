@@ -20,11 +20,13 @@ from sb3_double.replay.foreign import reserved_bytes
 from sb3_double.replay.memory import require_memory
 from sb3_double.replay.units import STEPS_TO_COMPARE, UnitCheck
 from sb3_double.settings import Values
+from sb3_double.settings.defaults import memory_of
 
 
 class Replay:
     def __init__(self, run: Run, collector: Collector, generators: Generators, device: th.device) -> None:
         self.run, self.collector, self.generators, self.device = run, collector, generators, device
+        self.memory = memory_of(run.settings)
         self.buffer = self.make_buffer()
         self.n_logged = 0
         """The slots that logs have taken."""
@@ -47,6 +49,7 @@ class Replay:
         if not is_foreign(kind):
             kwargs |= {name: getattr(settings, name) for name in ("prioritized", "partition", "compress_frames")}
             kwargs |= {"n_streams": settings.n_minibatches, "action_masking": settings.action_masking}
+            kwargs |= {"memory_size": self.memory.size} if self.memory else {}
             kwargs |= {"alpha": settings.priority_alpha or 0.0, "seed": self.generators.draw_seed()}
         return kind(
             size or settings.buffer_size,
@@ -138,10 +141,12 @@ class Replay:
         # A short horizon gains only noise from longer windows, and the actions in a rival's windows are not its own.
         is_single = gamma is not None or settings.gamma < max(settings.gamma_candidates or [0])
         gamma, n_steps = settings.gamma if gamma is None else gamma, 1 if is_single else self._n_steps
-        terms = Terms(gamma, n_steps, self.run.beta, self.collector.normalizer, settings.greedy_returns)
+        normalizer, window = self.collector.normalizer, settings.memory_window
+        terms = Terms(gamma, n_steps, self.run.beta, normalizer, settings.greedy_returns, self.memory, window)
         if (own := self._own_buffer) is None:
             return ((self._sampled_batch(batch_size, terms), None) for _ in range(n_updates))
-        own.require_sampling(settings.n_minibatches, settings.prioritized, settings.partition, settings.action_masking)
+        sampling = settings.n_minibatches, settings.prioritized, settings.partition
+        own.require_sampling(*sampling, settings.action_masking, self.memory.size if self.memory else 0)
         if settings.prioritized and own.alpha != settings.priority_alpha:
             own.set_alpha(settings.priority_alpha)
         return own.batches(n_updates, batch_size, self.generators.replay, terms)

@@ -1,12 +1,13 @@
 """Moves a categorical agent's atoms with its values, unless the user has fixed them."""
 
+import functools
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_double.learning.batch import Batch
 from sb3_double.learning.returns import Categorical
@@ -83,7 +84,7 @@ class RangeKeeper:
         width = max(_SLACK * (high - low), 0.02 * max(abs(low), abs(high)))
         if width and (low < atoms[0] or high > atoms[-1] or 2 * width < atoms[-1] - atoms[0]):
             for network in (online, target):
-                move_atoms(network, (low + high) / 2, width, batch.observations)
+                move_atoms(network, (low + high) / 2, width, batch)
 
     def _follow_bent(self, online: QNetwork, target: QNetwork, batch: Batch) -> None:
         """Far atoms are cheap on a bent scale, so they cover all that the rewards can add up to."""
@@ -99,7 +100,7 @@ class RangeKeeper:
         ratios = first / low, last / high, 2 * float(returns.unit_size) * returns.typical_reward / reward
         if returns.bend is None or not all(1 <= ratio < _BENT_SLACK for ratio in ratios):
             for network in (online, target):
-                bend_atoms(network, reward, 2 * low, 2 * high, batch.observations)
+                bend_atoms(network, reward, 2 * low, 2 * high, batch)
 
     def _warn_if_clipped(self, target: QNetwork, batch: Batch) -> None:
         if self._has_warned:
@@ -140,14 +141,14 @@ def set_range(networks: list[QNetwork], low: float, high: float) -> None:
         _atoms_of(network).set_range(low, high)
 
 
-def move_atoms(network: QNetwork, middle: float, width: float, obs: PyTorchObs) -> None:
+def move_atoms(network: QNetwork, middle: float, width: float, batch: Batch) -> None:
     """Cover this range, and keep the distributions.
 
     The atoms move by whole places, and their spacing is doubled or halved, so that old atoms stay with their logits.
     """
     network.set_training_mode(False)
-    inputs = network.preprocess(obs)
-    values, mass = (part.detach().clone() for part in network.returns.distribution(network.outputs(inputs)))
+    outputs = functools.partial(network.outputs_at, batch.observations, batch.memories)
+    values, mass = (part.detach().clone() for part in network.returns.distribution(outputs()))
     old = _atoms_of(network).atoms.numpy(force=True).astype(float)
     last, spacing = len(old) - 1, (old[-1] - old[0]) / (len(old) - 1)
     zoom = 2.0 ** math.ceil(math.log2(width / (last * spacing)))
@@ -160,14 +161,14 @@ def move_atoms(network: QNetwork, middle: float, width: float, obs: PyTorchObs) 
     network.head.mix_atoms(mixture, offsets)
     _atoms_of(network).set_range(*(old[0] + spacing * places[[0, -1]]))
     if zoom > 1:  # the atoms that were dropped had mass too
-        _fit_outputs(network, inputs, _atoms_of(network).project(values, mass))
+        _fit_outputs(network, outputs, _atoms_of(network).project(values, mass))
 
 
-def bend_atoms(network: QNetwork, reward: float, low: float, high: float, obs: PyTorchObs) -> None:
+def bend_atoms(network: QNetwork, reward: float, low: float, high: float, batch: Batch) -> None:
     """Cover this range on a bent scale. The distributions stay, unless they were too coarse to hold such a reward."""
     network.set_training_mode(False)
-    returns, inputs = _atoms_of(network), network.preprocess(obs)
-    values, mass = (part.detach().clone() for part in returns.distribution(network.outputs(inputs)))
+    returns, outputs = _atoms_of(network), functools.partial(network.outputs_at, batch.observations, batch.memories)
+    values, mass = (part.detach().clone() for part in returns.distribution(outputs()))
     old = returns.atoms.numpy(force=True).astype(float)
     is_kept = returns.has_range and np.diff(old).min() < _COARSEST_KEPT * reward
     returns.bend_around(reward)
@@ -180,7 +181,7 @@ def bend_atoms(network: QNetwork, reward: float, low: float, high: float, obs: P
     offsets = -_LOGIT_DROP_OF_NEW_ATOMS * np.minimum(np.abs(new - nearest) / np.gradient(new), 2.5)
     network.head.mix_atoms(mixture, offsets)
     if is_kept:
-        _fit_outputs(network, inputs, returns.project(values, mass))
+        _fit_outputs(network, outputs, returns.project(values, mass))
 
 
 def _interpolation(new: np.ndarray, old: np.ndarray) -> np.ndarray:
@@ -189,12 +190,12 @@ def _interpolation(new: np.ndarray, old: np.ndarray) -> np.ndarray:
 
 
 @th.enable_grad()
-def _fit_outputs(network: QNetwork, inputs: PyTorchObs, wanted: th.Tensor) -> None:
+def _fit_outputs(network: QNetwork, outputs: Callable[[], th.Tensor], wanted: th.Tensor) -> None:
     layers = network.head.output_layers()
     weights = [weight for layer in layers for weight in (layer.weight, layer.bias) if weight.requires_grad]
     optimizer = th.optim.Adam([{"params": weights}], eps=1e-4)
     for rate in np.linspace(_FITTING_RATE / math.sqrt(layers[0].n_in), 0, _FITTING_STEPS if weights else 0).tolist():
-        loss = network.returns.loss(network.outputs(inputs), wanted).mean()
+        loss = network.returns.loss(outputs(), wanted).mean()
         for weight, gradient in zip(weights, th.autograd.grad(loss, weights), strict=True):
             weight.grad = gradient
         optimizer.param_groups[0]["lr"] = rate

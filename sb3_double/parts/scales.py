@@ -40,9 +40,9 @@ class Scales:
         rewards, discounts = (th.cat([x.to(device).flatten() for x in column]) for column in zip(*unread, strict=True))
         if self.run.settings.standardize:
             self.sizes.observe(rewards.numpy(force=True), self.run.settings.buffer_size)
-            online.observe(batch.observations, batch.next_observations)
-            target.inputs.load_state_dict(online.inputs.state_dict())
-            target.feature_scales.load_state_dict(online.feature_scales.state_dict())
+            online.observe(batch)
+            for scales, copied in zip(online.input_scales, target.input_scales, strict=True):
+                copied.load_state_dict(scales.state_dict())
         if online.returns.unit is not None:
             self.unit_keeper.refresh(online, target, batch, rewards)
         if self.run.settings.n_atoms:

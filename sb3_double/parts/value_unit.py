@@ -52,7 +52,7 @@ def _bend_around(reward: float, network: QNetwork, unit: RewardUnit, batch: Batc
     """Returns the factor on the last layer, which makes neither ordinary values nor the lowest one grow."""
     returns = network.returns
     network.set_training_mode(False)
-    lowest = network.outputs(network.preprocess(batch.observations)).min().clamp(max=-1e-3)
+    lowest = network.outputs_at(batch.observations, batch.memories).min().clamp(max=-1e-3)
     before, drop = returns.compressed(lowest), unit.set_reward(reward)
     drop = drop.where(drop < _DROP_THAT_FORGETS, 1.0)
     returns.bend_around(reward)
@@ -67,7 +67,7 @@ def _usual_value(network: QNetwork, batch: Batch) -> float:
 def greedy_outputs(network: QNetwork, batch: Batch) -> Tensor:
     """Of each next state's best action, `[estimators, rows, branches, atoms]`."""
     network.set_training_mode(False)
-    outputs = network.outputs(network.preprocess(batch.next_observations))
+    outputs = network.outputs_at(batch.next_observations, batch.next_memories)
     values, layout = network.returns.mean(outputs), network.layout.on(outputs.device)
     if batch.next_masks is not None:
         values = values.where(layout.legal_outputs(batch.next_masks), -th.inf)

@@ -1,6 +1,6 @@
 """The replay buffer: a timeline and its samplers behind SB3's interface."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_double.learning.actions import dials
 from sb3_double.learning.batch import Batch
+from sb3_double.learning.memory import Memory
+from sb3_double.replay.recalling import Windows, recall_missing
 from sb3_double.replay.samplers import SAMPLERS, Sampler
 from sb3_double.replay.stock import StockAttributes
-from sb3_double.replay.timeline import Timeline
-from sb3_double.replay.transfer import to_device
+from sb3_double.replay.timeline import Observations, Timeline
+from sb3_double.replay.transfer import as_batches, to_device
 
 MASKS_KEY, NEXT_MASKS_KEY = "previous_action_masks", "next_action_masks"
 """The entries of a step's `info` that hold the legal actions before and after it. The first may be missing."""
@@ -33,6 +35,9 @@ class Terms(NamedTuple):
     beta: float = 1.0
     normalizer: VecNormalize | None = None
     is_greedy: bool = False
+    memory: Memory | None = None
+    window: int | None = None
+    """For a recurrent core, the rows come in runs of so many steps."""
 
 
 class TimelineReplayBuffer(StockAttributes):
@@ -66,6 +71,7 @@ class TimelineReplayBuffer(StockAttributes):
         partition: str | None = None,
         action_masking: bool = False,
         compress_frames: bool = False,
+        memory_size: int = 0,
         seed: int | None = None,
     ) -> None:
         sizes, starts = dials(action_space)
@@ -78,6 +84,7 @@ class TimelineReplayBuffer(StockAttributes):
             n_envs,
             compress_frames,
             action_masking,
+            memory_size,
             extra_bytes=_BYTES_PER_SAMPLER * self._n_samplers,
         )
         # ReplayBuffer's own constructor would allocate its arrays.
@@ -190,13 +197,15 @@ class TimelineReplayBuffer(StockAttributes):
         """The environments are about to be reset: end their episodes as a time limit would."""
         self.timeline.truncate()
 
-    def require_sampling(self, n_streams: int, prioritized: str | bool, partition: str | None, masks: bool) -> None:
+    def require_sampling(
+        self, n_streams: int, prioritized: str | bool, partition: str | None, masks: bool, memory_size: int
+    ) -> None:
         """Two estimators that were handed one agent's single stream, for instance, would learn as plain DQN."""
         own = self.n_streams, self.prioritized, self.partition, self.timeline.mask_width > 0
-        if own != (n_streams, prioritized, partition, masks):
+        if (*own, self.timeline.memories.shape[1]) != (n_streams, prioritized, partition, masks, memory_size):
             raise ValueError(
-                "This replay buffer was built for other minibatches, priorities, partition or masks than the agent's. "
-                "Move it with save_replay_buffer and load_replay_buffer, which adapts it."
+                "This replay buffer was built for other minibatches, priorities, partition, masks or memory than the "
+                "agent's. Move it with save_replay_buffer and load_replay_buffer, which adapts it."
             )
 
     def can_draw(self) -> bool:
@@ -247,37 +256,60 @@ class TimelineReplayBuffer(StockAttributes):
         self, n_updates: int, batch_size: int, rng: np.random.Generator, terms: Terms
     ) -> Iterator[tuple[Batch, np.ndarray]]:
         """One batch per update, with its slots. Where no update changes the next draw, many are gathered at once."""
-        timeline, shape = self.timeline, (-1, batch_size)
+        if terms.memory and self.timeline.n_without_memory:
+            recall_missing(self.timeline, terms.memory, terms.normalizer)
+        if terms.window:
+            yield from (self._batch_of_windows(batch_size, terms.window, rng, terms) for _ in range(n_updates))
+            return
         together = 1
         if n_updates > 1 and not self.prioritized:
             together = max(1, _BYTES_PER_GATHER // (self.n_streams * batch_size * self._observation_bytes))
         for start in range(0, n_updates, together):
             slots = self.draw(batch_size, rng, min(together, n_updates - start))
-            obs, next_obs, actions, rewards, discounts, last = self._gather(slots.ravel(), terms)
-            if self.action_dim > 1 or self._first_action:
-                actions -= self._first_action
-            discounts = np.where(timeline.terminated.take(last), _ZERO, discounts)
-            arrays = [*obs.values(), *next_obs.values()] if timeline.is_dict else [obs, next_obs]
-            arrays += actions.reshape(shape + actions.shape[1:]), rewards.reshape(shape), discounts.reshape(shape)
+            fields = self._fields(slots, terms)[0]
             if self.prioritized:
-                arrays.append(self.importance_weights(slots[0], terms.beta))
-            if timeline.mask_width:
-                arrays += timeline.next_masks.take(last, 0), timeline.masks.take(slots.ravel(), 0)
-            tensors = to_device(arrays, self.device)
-            if len(slots) == 1:
-                yield self._as_batch(tensors), slots[0]
-            else:
-                parts = zip(*(tensor.chunk(len(slots)) for tensor in tensors), strict=True)
-                yield from zip(map(self._as_batch, parts), slots, strict=True)
+                fields["weights"] = self.importance_weights(slots[0], terms.beta)
+            yield from zip(as_batches(fields, self.device, len(slots)), slots, strict=True)
 
-    def _as_batch(self, tensors: Sequence[th.Tensor]) -> Batch:
-        fields: list[Any] = list(tensors)
-        if self.timeline.is_dict:
-            keys, n = self.timeline.stores, len(self.timeline.stores)
-            fields[: 2 * n] = dict(zip(keys, fields[:n], strict=True)), dict(zip(keys, fields[n : 2 * n], strict=True))
-        if not self.prioritized:
-            fields.insert(5, None)  # the weights
-        return Batch(*fields)
+    def _batch_of_windows(
+        self, batch_size: int, length: int, rng: np.random.Generator, terms: Terms
+    ) -> tuple[Batch, np.ndarray]:
+        """A window is drawn, and weighted, by the priority of its last step."""
+        timeline, drawn = self.timeline, self.draw(Windows.needed(batch_size, length), rng)[0]
+        windows = Windows.ending_at(drawn, timeline, batch_size, terms.n_steps)
+        slots, steps = windows.slots.take(windows.rows), windows.slots.ravel()
+        fields, last = self._fields(slots, terms)
+        if self.prioritized:
+            fields["weights"] = self.importance_weights(drawn, terms.beta).take(windows.rows % drawn.size)
+        obs = timeline.observations(steps, steps[:1])[0]
+        fields |= {
+            "window_observations": terms.normalizer.normalize_obs(obs) if terms.normalizer else obs,
+            "window_memories": timeline.memories.take(steps, 0),
+            "goes_on": windows.goes_on(timeline),
+            "places": windows.rows.copy(),
+            "last_places": windows.last_rows(last, timeline),
+        }
+        return as_batches(fields, self.device, 1)[0], slots
+
+    def _fields(self, slots: np.ndarray, terms: Terms) -> tuple[dict[str, Observations], np.ndarray]:
+        """Those of a `Batch`, by name, and the slots at which the rows' returns end."""
+        timeline, shape, slots = self.timeline, (-1, slots.shape[-1]), slots.ravel()
+        obs, next_obs, actions, rewards, discounts, last = self._gather(slots, terms)
+        if self.action_dim > 1 or self._first_action:
+            actions -= self._first_action
+        fields = {
+            "observations": obs,
+            "next_observations": next_obs,
+            "actions": actions.reshape(shape + actions.shape[1:]),
+            "rewards": rewards.reshape(shape),
+            "discounts": np.where(timeline.terminated.take(last), _ZERO, discounts).reshape(shape),
+        }
+        if timeline.mask_width:
+            fields["masks"], fields["next_masks"] = timeline.masks.take(slots, 0), timeline.next_masks.take(last, 0)
+        if memory := terms.memory:
+            at_end = memory.after(timeline.memories.take(last, 0), timeline.positions(last))
+            fields["memories"], fields["next_memories"] = timeline.memories.take(slots, 0), memory.see(at_end, next_obs)
+        return fields, last
 
     def _gather(self, slots: np.ndarray, terms: Terms) -> tuple[Any, ...]:
         timeline, env = self.timeline, terms.normalizer

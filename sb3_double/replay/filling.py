@@ -19,6 +19,12 @@ def slots_needed(log: Log, n_envs: int) -> int:
     return -(-len(log.rewards) // n_envs) * n_envs
 
 
+def places_of(log: Log, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
+    """For the steps in the log's order, their slots from the first free one on, and which start an episode."""
+    slots = np.arange(slots_needed(log, n_envs)).reshape(-1, n_envs).T.ravel()
+    return slots, np.resize(np.roll(log.last_steps(), 1), len(slots))
+
+
 def fill(buffer: ReplayBuffer, log: Log) -> None:
     """The buffer must have room after its newest step."""
     n_envs, n_steps = buffer.n_envs, len(log.rewards)

@@ -31,6 +31,7 @@ class Timeline:
         n_envs: int,
         compress: bool,
         has_masks: bool,
+        memory_size: int,
         extra_bytes: int,
     ) -> None:
         self.is_dict = isinstance(observation_space, spaces.Dict)
@@ -52,12 +53,15 @@ class Timeline:
         self.masks, self.next_masks = np.zeros((2, 0, self.mask_width), bool)
         self.owners = np.zeros(0, np.uint8)
         """The estimator that a transition belongs to, in the two-buffer variant."""
+        self.memories = np.zeros((0, memory_size), np.float32)
+        """The agent's memory as it chose each action, or zeros if that is not known yet."""
+        self.first_positions = starts
         self.frame_bytes = 0.0
         """The memory that a transition's frames take."""
         self.clear()
 
     def clear(self) -> None:
-        self.cursor = self.size = self.n_unchecked = 0
+        self.cursor = self.size = self.n_unchecked = self.n_without_memory = 0
         self.truncate()
         self.allocate(0)
 
@@ -67,7 +71,9 @@ class Timeline:
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
+        names: tuple[str, ...]
         names = "actions", "rewards", "terminated", "known_ends", "explored", "masks", "next_masks", "owners"
+        names += ("memories",) * bool(self.memories.shape[1])
         return {name: getattr(self, name) for name in names}
 
     def allocate(self, n_slots: int) -> None:
@@ -134,6 +140,9 @@ class Timeline:
         self.known_ends[row], self.explored[row], self.stopped = True, False, dones
         if masks is not None:
             self.masks[row], self.next_masks[row] = masks
+        if self.memories.size:
+            self.memories[row] = 0
+            self.n_without_memory += self.n_envs
         self.n_unchecked += self.n_envs
         self.cursor = stop % self.capacity
         if stop > self.size:
@@ -142,6 +151,16 @@ class Timeline:
     def mark_explored(self, envs: np.ndarray) -> None:
         """In the newest step."""
         self.explored[(self.cursor or self.capacity) - self.n_envs + envs] = True
+
+    def remember(self, memories: np.ndarray) -> None:
+        """In the newest step."""
+        stop = self.cursor or self.capacity
+        self.memories[stop - self.n_envs : stop] = memories
+        self.n_without_memory -= self.n_envs
+
+    def positions(self, slots: np.ndarray) -> np.ndarray:
+        """Of these slots' actions, `[slots, dials]`, each counted from 0."""
+        return self.actions.take(slots, 0).reshape(len(slots), -1) - self.first_positions
 
     def claim(self, count: int) -> slice:
         """Free slots after the newest, for whole episodes. The caller fills every column."""

@@ -102,6 +102,10 @@ def read(archive: Reader, data: dict[str, Any], buffer: TimelineReplayBuffer) ->
         columns["masks"] = np.roll(columns["next_masks"] | columns["known_ends"][:, None], timeline.n_envs, 0)
     if archive.format < 3:
         columns["explored"] = np.zeros(size, bool)
+    memories = columns.pop("memories", None)
+    if width := timeline.memories.shape[1]:  # another kind of memory is worked out anew
+        is_own = memories is not None and memories.shape[1:] == (width,)
+        columns["memories"], timeline.n_without_memory = memories if is_own else np.zeros((size, 1)), size
     if {name: len(column) for name, column in columns.items()} != dict.fromkeys(timeline.columns, size):
         raise BadZipFile(f"its columns do not hold {size} transitions")
     if not size:

@@ -1,9 +1,11 @@
 """Moves a batch from NumPy to the device."""
 
+from typing import Any
+
 import numpy as np
 import torch as th
 
-from sb3_double.learning.batch import DEVICES_WITH_FLOAT64
+from sb3_double.learning.batch import DEVICES_WITH_FLOAT64, Batch
 
 _ALIGNMENT = 16
 _CPU = th.device("cpu")
@@ -17,6 +19,21 @@ def to_device(arrays: list[np.ndarray], device: th.device | str) -> list[th.Tens
     if th.device(device).type not in DEVICES_WITH_FLOAT64:
         tensors = [tensor.float() if tensor.dtype == th.float64 else tensor for tensor in tensors]
     return in_one_transfer(tensors, th.device(device))
+
+
+def as_batches(fields: dict[str, Any], device: th.device | str, count: int) -> list[Batch]:
+    """:param fields: arrays or dicts of arrays, each with the rows of so many batches"""
+    arrays = [part for field in fields.values() for part in (field.values() if type(field) is dict else (field,))]
+
+    def as_batch(tensors: Any) -> Batch:
+        take = iter(tensors).__next__
+        named: Any = {name: {key: take() for key in x} if type(x) is dict else take() for name, x in fields.items()}
+        return Batch(**named)
+
+    tensors = to_device(arrays, device)
+    if count == 1:
+        return [as_batch(tensors)]
+    return list(map(as_batch, zip(*(tensor.chunk(count) for tensor in tensors), strict=True)))
 
 
 def in_one_transfer(tensors: list[th.Tensor], device: th.device) -> list[th.Tensor]:

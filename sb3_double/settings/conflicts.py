@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
+from sb3_double.networks.recall import summarized_parts
 from sb3_double.options import OPTIONS
 from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
 from sb3_double.replay.any_buffer import has_windows, is_foreign
+from sb3_double.settings.defaults import has_gru, memory_kind
 from sb3_double.settings.draft import Draft
 from sb3_double.settings.optimizers import optimizer_of
 
@@ -21,7 +23,7 @@ class Conflict(NamedTuple):
 
 
 def conflicts(settings: Draft) -> Iterator[Conflict]:
-    for find in (_of_estimators, _of_parts, _of_buffer, _of_policy_kwargs):
+    for find in (_of_estimators, _of_parts, _of_memory, _of_buffer, _of_policy_kwargs):
         yield from find(settings)
 
 
@@ -75,6 +77,23 @@ def _of_parts(settings: Draft) -> Iterator[Conflict]:
         yield Conflict(f"Pass both v_min and v_max, with v_min below v_max, not {v_min} and {v_max}.")
 
 
+def _of_memory(settings: Draft) -> Iterator[Conflict]:
+    kind = memory_kind(settings)
+    if kind in ("summary", "both") and not summarized_parts(settings.task.observation_space):
+        yield Conflict(f"memory={kind!r} would store the running means of whole pictures at each step. Use 'gru'.")
+    if kind == "summary" and settings.memory_window:
+        yield Conflict(
+            "memory_window is for memory='gru'. A summary needs no windows.", ("memory_window",), ("memory",)
+        )
+    reasons = {
+        "partition": "would give each estimator only some steps of a window",
+        "gamma_candidates": "has rivals, which cannot learn from each other's stored states",
+    }
+    for name, reason in reasons.items():
+        if has_gru(settings) and getattr(settings, name):
+            yield Conflict(f"{name} {reason}, so it cannot go with a GRU. Use memory='summary'.", (name,), ("memory",))
+
+
 def _of_buffer(settings: Draft) -> Iterator[Conflict]:
     kind, n_envs = settings.replay_buffer_class or TimelineReplayBuffer, settings.task.n_envs
     if settings.buffer_size < n_envs:
@@ -90,7 +109,7 @@ def _of_buffer(settings: Draft) -> Iterator[Conflict]:
     if is_foreign(kind):
         if settings.action_masking and not settings.is_given("action_masking"):
             yield Conflict(f"{kind.__name__} cannot store this task's masks. Pass action_masking=False to ignore them.")
-        for name in ("prioritized", "partition", "action_masking", "compress_frames"):
+        for name in ("prioritized", "partition", "action_masking", "compress_frames", "memory"):
             if getattr(settings, name):
                 reason = f"{name} needs the default buffer's sampling, which {kind.__name__} replaces."
                 yield Conflict(reason, (name,), ("replay_buffer_class",))

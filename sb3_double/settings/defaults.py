@@ -11,11 +11,13 @@ from typing import Literal
 
 from gymnasium import spaces
 
-from sb3_double.learning.actions import count_actions, dials
+from sb3_double.learning.actions import ActionLayout, count_actions, dials
 from sb3_double.learning.masks import mask_keys
+from sb3_double.learning.memory import Memory, summary_width
 from sb3_double.networks.extractors import GridExtractor, is_grid, is_picture
 from sb3_double.networks.policies import CnnPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import USUAL_WIDTH
+from sb3_double.networks.recall import make_memory, summarized_parts
 from sb3_double.settings.draft import DEFAULT_TIMESTEPS, Draft, HasOptions, Origin, Rule
 from sb3_double.settings.optimizers import default_decay, optimizer_of
 
@@ -24,6 +26,7 @@ RULES: dict[str, Rule] = {}
 _LONG_RUN_ON_GRIDS = 160_000
 """Longer runs get a lower rate. At the full one, they stall until it has nearly decayed."""
 _FIRST_STAGE = {"vectors": 20_000, "grids": 100_000, "pictures": 250_000}
+_WIDEST_SUMMARY = 256
 _SMALLEST_BUFFER, _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES = 10_000, 1_000_000, 8 * 10**9
 
 
@@ -47,13 +50,49 @@ def observation_kind(settings: HasOptions) -> Literal["vectors", "grids", "pictu
     return "grids" if is_ours and any(map(is_grid, _arrays(settings))) else "vectors"
 
 
+def memory_kind(settings: HasOptions) -> Literal[False, "summary", "gru", "both"]:
+    """A summary needs no learning and no windows, but it cannot tell what to keep of a picture or of many numbers."""
+    if settings.memory is not True:
+        return settings.memory
+    parts = summarized_parts(settings.task.observation_space)
+    if not parts or summary_width(parts) > _WIDEST_SUMMARY:
+        return "gru"
+    return "summary" if observation_kind(settings) == "vectors" else "both"
+
+
+def has_gru(settings: HasOptions) -> bool:
+    return memory_kind(settings) in ("gru", "both")
+
+
+def memory_of(settings: HasOptions) -> Memory | None:
+    if not settings.memory:
+        return None
+    task, n_cores = settings.task, 1 if settings.shared_layers else settings.n_estimators
+    layout = ActionLayout(task.action_space, branching=True)
+    return make_memory(memory_kind(settings), task.observation_space, layout, n_cores, settings.width)
+
+
 # By the task and the other options
 
 
 @_rule("default")
 def batch_size(settings: Draft) -> int:
-    """64 for vectors, and 32 for grids and pictures."""
+    """64 for vectors, and 32 for grids and pictures. A GRU needs several windows."""
+    if has_gru(settings):
+        return 128 if any(map(is_picture, _arrays(settings))) else 256
     return 32 if any(map(is_grid, _arrays(settings))) else 64
+
+
+@_rule("default")
+def memory_window(settings: Draft) -> int | None:
+    """A GRU's gradient reaches back so far, and a quarter more."""
+    return 32 if has_gru(settings) else None
+
+
+@_rule("default")
+def updates_per_step(settings: Draft) -> float:
+    """One update in 4 steps, or in 16 for the larger batches of a GRU."""
+    return 1 / 16 if has_gru(settings) else 1 / 4
 
 
 @_rule("default", "n_atoms")
@@ -218,6 +257,7 @@ def buffer_size(settings: Draft) -> int:
     if earlier:  # growing copies the buffer, so a run in many pieces doubles it
         wanted = _SMALLEST_BUFFER * 2 ** math.ceil(math.log2(wanted / _SMALLEST_BUFFER))
     step_bytes = sum(math.prod(part.shape or ()) * part.dtype.itemsize for part in _arrays(settings) if part.dtype)
+    step_bytes += 4 * memory.size if (memory := memory_of(settings)) else 0
     size = min(wanted, _LARGEST_BUFFER, _LARGEST_BUFFER_BYTES // max(step_bytes, 1))
     return max(size, 4 * settings.n_steps * settings.task.n_envs) + n_logged
 
