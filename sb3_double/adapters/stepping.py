@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_double.adapters.normalization import Statistics, get_statistics, raw_observation, set_statistics
@@ -36,8 +37,9 @@ def _check(
     try:
         # Normalisation would clip an infinity, and spread a NaN to every environment.
         require_finite("reward", normalizer.get_original_reward() if normalizer and infos else rewards, step)
-        require_finite("observation", raw_observation(normalizer, new_obs), step)
-        require_known_classes(new_obs, env.observation_space)
+        require_finite("observation", raw_observation(normalizer, new_obs) if normalizer else new_obs, step)
+        if type(env.observation_space) is not spaces.Box:  # far quicker to ask than the check itself
+            require_known_classes(new_obs, env.observation_space)
         for index, last_obs in last_observations(dones, infos):
             require_finite("observation", last_obs, step, index)
             require_known_classes(last_obs, env.observation_space)

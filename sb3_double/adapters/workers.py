@@ -1,5 +1,6 @@
 """Reaches the single environments inside a VecEnv, in whichever process they live."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from copy import deepcopy
@@ -8,6 +9,7 @@ from typing import Any
 import cloudpickle
 import gymnasium as gym
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_double.adapters.gymnasium_vector import GymnasiumVecEnv
@@ -65,13 +67,14 @@ def steps_elsewhere(env: VecEnv) -> bool:
 def quicken_copies(env: VecEnv) -> VecEnv:
     """`DummyVecEnv` deep-copies its observations and infos at every step, which takes as long as a small task."""
     if type(base := env.unwrapped) is DummyVecEnv:
-        base.buf_obs, base.buf_infos = _Arrays(base.buf_obs), _Infos(base.buf_infos)  # type: ignore[assignment]
+        base.buf_infos = _Infos(base.buf_infos)
+        if not isinstance(base.observation_space, spaces.Tuple):
+            vars(base)["_obs_from_buf"] = functools.partial(_copied_buffers, base.buf_obs)
     return env
 
 
-class _Arrays(dict[Any, np.ndarray]):
-    def __deepcopy__(self, memo: dict[int, Any]) -> dict[Any, np.ndarray]:
-        return {key: array.__deepcopy__(memo) for key, array in self.items()}
+def _copied_buffers(arrays: dict[Any, np.ndarray]) -> Any:
+    return arrays[None].copy() if None in arrays else {key: array.copy() for key, array in arrays.items()}
 
 
 class _Infos(list[dict[str, Any]]):

@@ -96,13 +96,12 @@ class TrainingLoop(StockAttributes):
                 collector.last_obs = None  # the environments have moved on, so the next `learn` must reset them
                 raise
             self._on_step()
-            for idx, done in enumerate(dones.tolist()):
-                if done:
-                    self.parts.actor.end_episodes(idx)
-                    num_collected_episodes += 1
-                    run.n_episodes += 1
-                    if log_interval is not None and run.n_episodes % log_interval == 0:
-                        self.dump_logs()
+            for idx in dones.nonzero()[0].tolist():
+                self.parts.actor.end_episodes(idx)
+                num_collected_episodes += 1
+                run.n_episodes += 1
+                if log_interval is not None and run.n_episodes % log_interval == 0:
+                    self.dump_logs()
             run.unfinished_rollout = num_collected_steps, num_collected_episodes
         if continue_training:
             run.unfinished_rollout, run.rollout_steps = (0, 0), num_collected_steps * env.num_envs
@@ -122,4 +121,4 @@ class TrainingLoop(StockAttributes):
 
     def _on_step(self) -> None:
         self.parts.advance(self.n_envs)
-        self.logger.record("rollout/exploration_rate", self.exploration_rate)
+        self.logger.record("rollout/exploration_rate", self.parts.run.epsilon)

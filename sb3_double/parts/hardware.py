@@ -16,6 +16,7 @@ from torch import nn
 _SMALLEST_BFLOAT16_LAYER = 500_000
 _MOST_FOR_ONE_CORE = 2**24
 """Multiplications in a pass. Up to here, one core ends an update before a GPU or further threads could help."""
+_AS_THEY_ARE = contextlib.nullcontext()
 
 
 class Workload:
@@ -36,7 +37,7 @@ class Workload:
 
     def threads_for(self, n_rows: int) -> contextlib.AbstractContextManager[None]:
         """Threads wait for each other after every operation, which on a busy machine takes milliseconds."""
-        return _one_thread() if th.get_num_threads() > 1 and self.suits_one_core(n_rows) else contextlib.nullcontext()
+        return _one_thread() if th.get_num_threads() > 1 and self.suits_one_core(n_rows) else _AS_THEY_ARE
 
 
 @contextlib.contextmanager

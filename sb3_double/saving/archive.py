@@ -20,6 +20,7 @@ from sb3_double.saving.atomic import replacing
 from sb3_double.saving.codec import decode, encode, refuse_withheld
 
 FORMAT = 3
+_RELEASE = version("sb3-double")
 _HEADER = "sb3_double.json"
 _DIRECTORY_ENTRY = b"PK\x01\x02"
 _MODEL_MEMBERS = ["data", "policy.pth", "pytorch_variables.pth"]
@@ -163,7 +164,7 @@ def writing(file: File, suffix: str, kind: str) -> Iterator[Writer]:
     with destination as stream, zipfile.ZipFile(stream, "w") as archive:
         yield Writer(archive)
         # Last, so that what an error leaves in a stream never opens.
-        header = {"format": FORMAT, "kind": kind, "version": version("sb3-double"), "members": archive.namelist()}
+        header = {"format": FORMAT, "kind": kind, "version": _RELEASE, "members": archive.namelist()}
         archive.writestr(_HEADER, json.dumps(header))
 
 
