@@ -119,14 +119,25 @@ def test_sb3s_wrappers_see_each_episode_from_its_first_observation():
 
 
 def test_exploring_steps_keep_their_marks():
-    def mark(model):
-        return (env.is_idle.copy(), np.isin([0, 1], model.parts.actor._explorers))
+    env = GymnasiumVecEnv(counters(2, 5))
+    model, is_idle = DoubleDQN("MlpPolicy", env, greedy_returns=True, **QUICK), Watch(lambda _: env.is_idle.copy())
+    # Whoever took action 1 counts as having explored.
+    model.parts.actor.observe = lambda obs, next_obs, actions: (actions.nonzero()[0], None)
+    timeline = model.learn(120, is_idle).replay_buffer.timeline
+    assert np.any(is_idle.seen) and timeline.explored.any()
+    np.testing.assert_array_equal(timeline.explored, timeline.actions)
 
-    env, watch = GymnasiumVecEnv(counters(2, 5)), Watch(mark)
-    model = DoubleDQN("MlpPolicy", env, greedy_returns=True, exploration_final_eps=0.5, **QUICK).learn(120, watch)
-    (is_idle, explored), size = np.swapaxes(watch.seen, 0, 1), model.replay_buffer.size()
-    marks = model.replay_buffer.timeline.explored.reshape(-1, 2)[:size]
-    np.testing.assert_array_equal(marks.T, [explored[~is_idle[:, env], env][:size] for env in (0, 1)])
+
+def test_a_memory_starts_with_its_episode():
+    def task(length):
+        (env := Counter(length)).action_space = spaces.Discrete(1)
+        return env
+
+    def memories(kind):
+        model = DoubleDQN("MlpPolicy", kind([partial(task, 2), partial(task, 5)]), memory="summary", **QUICK)
+        return model.learn(60).replay_buffer.timeline.memories[:36]
+
+    np.testing.assert_array_equal(memories(wrapped), memories(SyncVectorEnv))
 
 
 def test_the_measure_leaves_idle_steps_out():
