@@ -9,6 +9,7 @@ nav:
   - Solve your task:
       - Choosing an agent: choosing.md
       - Observations, actions and masks: spaces.md
+      - How good is the agent: assessing.md
       - When it does not learn: not_learning.md
       - Saving and resuming: saving.md
       - RL Zoo and Atari: zoo.md

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from sb3_double.study.report import statistics
+from sb3_double import statistics
 
 SHAPES = {
     "normal": lambda rng, size: rng.normal(size=size),

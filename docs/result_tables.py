@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from sb3_double.study.report.statistics import mean_interval
+from sb3_double.statistics import mean_interval
 
 DOCS = Path(__file__).parent
 RESULTS = DOCS.parent / "studies" / "results"

@@ -25,6 +25,10 @@ class Turn(NamedTuple):
     """One step of all environments. One that is done has reset itself, so its new observation starts an episode."""
 
     observations: VecEnvObs
+    earlier_state: State
+    """What `predict` got with them. In the first turn it only has the right form, since every episode starts."""
+    episode_starts: np.ndarray
+    masks: np.ndarray | None
     actions: np.ndarray
     state: State
     """What the agent remembers after it has chosen the actions."""
@@ -47,12 +51,14 @@ def play(
         state, episode_starts = None, np.ones(env.num_envs, bool)
         while True:
             masks = current_masks(env, observations) if uses_masks(model) else None
-            actions, state = choose(model, observations, state, episode_starts, deterministic, masks)
+            actions, new_state = choose(model, observations, state, episode_starts, deterministic, masks)
             if explore:
                 actions = explore(actions, masks)
             seen, taken = deepcopy((observations, actions))  # an environment may write into both
-            observations, rewards, episode_starts, infos = env.step(actions)
-            yield Turn(seen, taken, state, observations, rewards, episode_starts, infos)
+            observations, rewards, dones, infos = env.step(actions)
+            given = new_state if state is None else state, episode_starts, masks
+            yield Turn(seen, *given, taken, new_state, observations, rewards, dones, infos)
+            state, episode_starts = new_state, dones
 
     if uses_masks(model):
         prepare_for_masks(env)
@@ -104,7 +110,7 @@ def evaluate_policy(
     current_rewards, current_lengths = np.zeros(n_envs), np.zeros(n_envs, int)
     episode_rewards, episode_lengths = [], []
     while unfinished := np.flatnonzero(episode_counts < episode_count_targets).tolist():
-        observations, actions, states, new_observations, rewards, dones, infos = next(turns)
+        observations, *_, actions, states, new_observations, rewards, dones, infos = next(turns)
         current_rewards += rewards
         current_lengths += 1
         for i in unfinished:

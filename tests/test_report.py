@@ -9,12 +9,12 @@ import pytest
 from rl_zoo3.train import train
 from small_studies import OUTSIDE, error_line, made_up_study
 
+from sb3_double.statistics import Estimate
 from sb3_double.study.cli import main
 from sb3_double.study.report import analysis as analysing
 from sb3_double.study.report import tables
 from sb3_double.study.report.scales import ATARI_SCORES, read_reference
 from sb3_double.study.report.selection import Choices
-from sb3_double.study.report.statistics import Estimate
 
 STORED = Path(__file__).parent / "study_format_1"
 

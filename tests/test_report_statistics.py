@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sb3_double.study.report import statistics
+from sb3_double import statistics
 
 
 def test_aggregates_by_hand():

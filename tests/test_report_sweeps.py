@@ -8,12 +8,12 @@ import pytest
 from scipy import stats
 from small_studies import error_line
 
+from sb3_double import statistics
 from sb3_double.study import read_tables
 from sb3_double.study.cli import main
 from sb3_double.study.plan.folder import write_cells
 from sb3_double.study.plan.runs import Record
 from sb3_double.study.plan.study_file import make_plan
-from sb3_double.study.report import statistics
 from sb3_double.study.report.analysis import analyse
 from sb3_double.study.report.figures import Painter
 from sb3_double.study.report.selection import Choices
@@ -99,7 +99,8 @@ def test_the_files_show_what_differs_and_values_stay_text(tmp_path, capsys):
     sweep = {"loss": ["=1+1", "<script>$\\x$"], "v_min": -1}
     made_up_sweep(tmp_path, sweep, lambda given, seed: seed, ["dqn", "dn_ddql"], seeds=2)
     assert main(["report", str(tmp_path)]) == 0
-    assert "The agents differ in n_steps" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "The agents differ in n_steps" in printed and "Mean final score, with its 95% interval:\nTask " in printed
     out = tmp_path / "report"
     settings = pd.read_csv(out / "settings.csv", index_col=["setting", "agent"])["value"]
     assert (settings["n_steps", "dqn"], settings["n_steps", "dn_ddql"]) == ("1", "5")

@@ -5,7 +5,7 @@ import copy
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, ClassVar, Self, Unpack
+from typing import TYPE_CHECKING, Any, ClassVar, Self, Unpack
 
 import numpy as np
 import torch as th
@@ -42,6 +42,9 @@ from sb3_double.replay.table import Columns
 from sb3_double.saving.archive import File
 from sb3_double.settings import Plan, Values, resolve
 from sb3_double.validation import whole
+
+if TYPE_CHECKING:  # the methods import what they need of this folder, which would slow `import sb3_double`
+    from sb3_double.assessment.online import Assessment
 
 
 class ComposedDQN(TrainingLoop):
@@ -283,6 +286,38 @@ class ComposedDQN(TrainingLoop):
         """Possible returns and their probabilities, each `[estimators, batch, actions, atoms or quantiles]`."""
         situation, _ = self.parts.actor.situation(observation, state, episode_start, action_masks)
         return values.return_distribution(self.q_net, situation)
+
+    # Assessing
+
+    def assess(
+        self, env: GymEnv | None = None, n_episodes: int | None = None, *, max_episode_steps: int = 5_000, seed: int = 0
+    ) -> "Assessment":
+        """Score the greedy policy beside simple ones, and look for the cause of a poor result. The run stays as it is.
+
+        :param env: by default a copy of the training environment
+        :param n_episodes: by default 20, and more of short ones
+        :param max_episode_steps: longer episodes are cut
+        """
+        from sb3_double.assessment.online import assess
+
+        return assess(self, self.parts, env, n_episodes, max_episode_steps, seed)
+
+    def record(
+        self,
+        path: str | os.PathLike[str],
+        env: GymEnv | None = None,
+        n_episodes: int = 1,
+        *,
+        max_episode_steps: int = 1_000,
+        seed: int = 0,
+    ) -> None:
+        """Film greedy episodes, with the actions' values beside the picture. The other arguments are those of `assess`.
+
+        :param path: ends in `.gif`, or in `.mp4`, which needs the extra `video`
+        """
+        from sb3_double.assessment.film import record
+
+        record(self, self.parts, path, env, n_episodes, max_episode_steps, seed)
 
     # Saving and loading
 

@@ -19,13 +19,23 @@ from sb3_double.adapters.workers import protect_last_observations
 from sb3_double.adapters.wrapping import with_flat_observations
 from sb3_double.overestimation.copying import copy_of
 
-VALUE_CHANGING_WRAPPERS = gym.RewardWrapper, NormalizeReward, NormalizeObservation, EpisodicLifeEnv
+Wrappers = tuple[type[gym.Wrapper], ...]
+VALUE_CHANGING_WRAPPERS: Wrappers = gym.RewardWrapper, NormalizeReward, NormalizeObservation, EpisodicLifeEnv
 NORMALIZATION = "norm_obs", "norm_obs_keys", "obs_rms", "clip_obs", "norm_reward", "ret_rms", "clip_reward", "epsilon"
 
 
+class OtherWrappersError(ValueError):
+    """An environment is not wrapped as in training."""
+
+
 @contextmanager
-def evaluation_env(model: BaseAlgorithm, env: GymEnv | None, seed: int | None) -> Iterator[VecEnv]:
-    """Lend ``env``, or a copy of the training environment, normalised as in training."""
+def evaluation_env(
+    model: BaseAlgorithm, env: GymEnv | None, seed: int | None, alike: Wrappers = VALUE_CHANGING_WRAPPERS
+) -> Iterator[VecEnv]:
+    """Lend ``env``, or a copy of the training environment, normalised as in training.
+
+    :param alike: the wrappers that both must have, or neither
+    """
     if not isinstance(env, gym.Env | gym.vector.VectorEnv | VecEnv | None):
         raise TypeError(f"expected a Gymnasium environment or an SB3 VecEnv, got {env!r}")
     flat = None if env is None else with_flat_observations(env)
@@ -40,7 +50,7 @@ def evaluation_env(model: BaseAlgorithm, env: GymEnv | None, seed: int | None) -
         elif vec_env is None:
             raise ValueError("the model has no environment to copy: pass one")
         elif training is not None:
-            _check_wrappers(vec_env, training)
+            _check_wrappers(vec_env, training, alike)
         if vec_env.action_space != model.action_space:
             raise ValueError(
                 f"the environment's actions {vec_env.action_space} are not the model's {model.action_space}"
@@ -70,13 +80,13 @@ def _share_a_task(first: VecEnv, second: VecEnv) -> bool:
     return bool(identities(first.unwrapped) & identities(second.unwrapped))
 
 
-def _check_wrappers(env: VecEnv, training: VecEnv) -> None:
+def _check_wrappers(env: VecEnv, training: VecEnv, alike: Wrappers) -> None:
     bases = env.unwrapped, training.unwrapped
     if not all(isinstance(base, DummyVecEnv | SubprocVecEnv) and not getattr(base, "closed", False) for base in bases):
         return
-    for wrapper in VALUE_CHANGING_WRAPPERS:
+    for wrapper in alike:
         if env.env_is_wrapped(wrapper, 0) != training.env_is_wrapped(wrapper, 0):
-            raise ValueError(
+            raise OtherWrappersError(
                 f"only one of the evaluation and training environments has a wrapper of type {wrapper.__name__}, so "
                 "returns and values would not compare: wrap both alike, or pass no environment to measure on a copy"
             )

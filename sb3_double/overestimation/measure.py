@@ -12,10 +12,9 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvObs
 
 from sb3_double.adapters.gymnasium_vector import IDLE_KEY
 from sb3_double.adapters.stepping import true_next_observation
-from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.overestimation.environment import evaluation_env
 from sb3_double.overestimation.result import Episode, Overestimation, summarize
-from sb3_double.playing import Turn, choose, play, uses_masks
+from sb3_double.playing import State, Turn, choose, play, uses_masks
 from sb3_double.replay.buffer import NEXT_MASKS_KEY
 from sb3_double.validation import whole
 
@@ -89,13 +88,18 @@ def _play_round(model: DQN | QRDQN, env: VecEnv, n_episodes: int, max_steps: int
 
 def _values_of(model: DQN | QRDQN, turns: list[Turn]) -> list[np.ndarray]:
     """Of the actions taken in each turn. One pass for many turns is far quicker than a pass for each."""
-    seen: list[Any] = [turn.observations for turn in turns]
-    if isinstance(seen[0], dict):
-        observations: VecEnvObs = {key: np.concatenate([each[key] for each in seen]) for key in seen[0]}
-    else:
-        observations = np.concatenate(seen)
-    actions = np.concatenate([turn.actions for turn in turns])
-    return np.hsplit(_action_values(model, observations, actions), len(turns))
+    rows = _joined(
+        [(turn.observations, turn.actions, turn.earlier_state, turn.episode_starts, turn.masks) for turn in turns]
+    )
+    return np.hsplit(_action_values(model, *rows), len(turns))
+
+
+def _joined(items: list[Any]) -> Any:  # noqa: ANN401  # it has the form of each item
+    if isinstance(items[0], dict):
+        return {key: _joined([item[key] for item in items]) for key in items[0]}
+    if isinstance(items[0], tuple):
+        return tuple(_joined(list(parts)) for parts in zip(*items, strict=True))
+    return None if items[0] is None else np.concatenate(items)
 
 
 def _values_after(model: DQN | QRDQN, turn: Turn, timed_out: np.ndarray) -> np.ndarray:
@@ -104,15 +108,23 @@ def _values_after(model: DQN | QRDQN, turn: Turn, timed_out: np.ndarray) -> np.n
     masks = None  # `predict` finds those that only the observations hold
     if uses_masks(model) and NEXT_MASKS_KEY in turn.infos[0]:
         masks = np.array([info[NEXT_MASKS_KEY] for info in turn.infos])
-    actions, _ = choose(model, observations, turn.state, turn.dones & ~timed_out, True, masks)
-    return _action_values(model, observations, actions)
+    starts = turn.dones & ~timed_out
+    actions, _ = choose(model, observations, turn.state, starts, True, masks)
+    return _action_values(model, observations, actions, turn.state, starts, masks)
 
 
 @th.no_grad()
-def _action_values(model: DQN | QRDQN, observations: VecEnvObs, actions: np.ndarray) -> np.ndarray:
+def _action_values(
+    model: DQN | QRDQN,
+    observations: VecEnvObs,
+    actions: np.ndarray,
+    state: State,
+    starts: np.ndarray,
+    masks: np.ndarray | None,
+) -> np.ndarray:
     """``[estimators, rows]``"""
-    if isinstance(model, ComposedDQN):
-        return model.action_value(observations, actions).astype(float)
+    if hasattr(model, "action_value"):
+        return model.action_value(observations, actions, state, starts, masks).astype(float)
     tensor, _ = model.policy.obs_to_tensor(observations)  # type: ignore[arg-type]
     values = model.quantile_net(tensor).mean(dim=1) if isinstance(model, QRDQN) else model.q_net(tensor)
     return values.cpu().numpy()[None, np.arange(len(actions)), actions].astype(float)

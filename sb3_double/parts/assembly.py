@@ -141,6 +141,10 @@ class Parts:
                 buffer.timeline.mark_explored(record.explored)
             if record.memories is not None:
                 buffer.timeline.remember(record.memories)
+        for env in dones.nonzero()[0].tolist():
+            is_rivals = any(env in envs for learner, envs in self.horizons.trials() if learner is not self.learner)
+            if "episode" in infos[env] and not is_rivals:
+                self.run.curve.add(self.run.steps_of_all_runs + len(dones), float(infos[env]["episode"]["r"]))
         if self.horizons.rivals:
             self.horizons.observe(rewards, dones)
 

@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import Schedule
 from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 
 from sb3_double.options import OPTIONS, Finite
+from sb3_double.parts.curve import Curve
 from sb3_double.parts.deadline import Deadline
 from sb3_double.schedules import StepSchedule
 from sb3_double.settings import Plan, Settings, Values
@@ -60,6 +61,7 @@ class Run:
     n_updates: int = 0
     episode_infos: deque[dict[str, Any]] | None = None
     episode_successes: deque[bool] | None = None
+    curve: Curve = field(default_factory=Curve)
     epsilon: float = 0.0
     ramps: dict[str, Ramp] = field(default_factory=_new_ramps)
     progress_remaining: float = 1.0
@@ -236,8 +238,9 @@ class Run:
         state = {
             name: value for name, value in vars(self).items() if name not in ("settings", "is_offline", "deadline")
         }
-        return state | {"ramps": {name: asdict(ramp) for name, ramp in self.ramps.items()}}
+        return state | {"ramps": {name: asdict(ramp) for name, ramp in self.ramps.items()}, "curve": vars(self.curve)}
 
     def load_state_dict(self, state: Values) -> None:
         ramps = self.ramps | {name: Ramp(**ramp) for name, ramp in state["ramps"].items()}
         vars(self).update({name: state[name] for name in self.state_dict() if name in state}, ramps=ramps)
+        self.curve = Curve(**state.get("curve", {}))

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from sb3_double.study.report import statistics
+from sb3_double import statistics
+from sb3_double.statistics import MIN_SEEDS, Estimate, Line, mean_interval
 from sb3_double.study.report.differences import Differences, find_differences
 from sb3_double.study.report.results import BIAS, SCORE, SECONDS, Result, read_results
 from sb3_double.study.report.scales import ATARI_SCORES, HUMAN, RANGE, Scale, read_reference, scale_of
 from sb3_double.study.report.selection import Choices, in_order, selected
-from sb3_double.study.report.statistics import MIN_SEEDS, Estimate, Line, mean_interval
 from sb3_double.validation import InputError, require_known
 
 _PROFILE_POINTS = 81

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType
 
-from sb3_double.study.report.statistics import Estimate, Line
+from sb3_double.statistics import Estimate, Line
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a name is a dollar sign

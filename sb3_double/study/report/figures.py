@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
+from sb3_double.statistics import BANDS, Estimate, Line
 from sb3_double.study.plan.study_file import slug
 from sb3_double.study.report.analysis import Analysis, Pool
 from sb3_double.study.report.drawing import COLOURS, Row, interval_panels, line_panels, styles_for
 from sb3_double.study.report.results import BIAS, SCORE
-from sb3_double.study.report.statistics import BANDS, Estimate, Line
 from sb3_double.study.report.sweeps import MAX_LINES, sensitivity
 
 _MAX_PANELS = 60

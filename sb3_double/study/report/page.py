@@ -69,6 +69,7 @@ def write_report(folders: list[Path], out: Path, choices: Choices) -> Path:
         human=HUMAN,
     )
     _write(out, files | {"index.html": page.encode()})
+    print(tables.scores_as_text(analysis))
     for caveat in caveats:
         print(f"Note: {caveat}")
     return out / "index.html"

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sb3_double.statistics import Estimate, mean, mean_interval
 from sb3_double.study.plan.values import changes_the_task, label, shown, suffixes
 from sb3_double.study.report.analysis import Analysis
 from sb3_double.study.report.results import Result
-from sb3_double.study.report.statistics import Estimate, mean, mean_interval
 from sb3_double.validation import to_number
 
 MAX_LINES = 8

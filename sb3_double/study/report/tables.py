@@ -5,15 +5,14 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 from pylatexenc.latexencode import unicode_to_latex
 
+from sb3_double.statistics import AGGREGATES, Estimate, with_interval
 from sb3_double.study.plan.values import changes_the_task, shown
 from sb3_double.study.report.analysis import Analysis
 from sb3_double.study.report.differences import Differences
 from sb3_double.study.report.frames import Row, naming_columns
-from sb3_double.study.report.statistics import AGGREGATES, Estimate
 from sb3_double.study.report.sweeps import Best
 
 Table = list[list[str]]
@@ -21,24 +20,6 @@ Table = list[list[str]]
 
 _NONE = Estimate(math.nan, math.nan, math.nan)
 _MAX_COLUMNS = 6
-
-
-def with_interval(estimate: Estimate) -> str:
-    """To three figures of the largest number, or as many more as it takes to tell close scores apart."""
-    size, width = np.nanmax(np.abs(estimate)), estimate.high - estimate.low
-    exponent = _exponent(size) if size else 2
-    if width > 1e-12 * size:
-        decimals = max(2 - exponent, 1 - _exponent(width))
-    else:  # no interval says which figures count, so it keeps up to six
-        figures = len(f"{size:.5e}".partition("e")[0].rstrip("0")) - 1
-        decimals = max(figures, 3) - 1 - exponent
-    form = f"z.{max(decimals, 0)}f" if exponent >= -4 else f"z.{decimals + exponent}e"
-    value, low, high = (format(number, form) for number in estimate)
-    return f"{value} (too few seeds)" if math.isnan(estimate.low) else f"{value} [{low}, {high}]"
-
-
-def _exponent(number: float) -> int:
-    return math.floor(math.log10(number))
 
 
 def summary_rows(analysis: Analysis, best: Sequence[Best] = ()) -> Iterator[Row]:
@@ -99,6 +80,13 @@ def upright(corner: str, columns: list[str], rows: Table) -> Table:
     if len(columns) <= max(_MAX_COLUMNS, len(rows)):
         return [[corner, *columns], *rows]
     return [list(column) for column in zip(["Agent", *columns], *rows, strict=True)]
+
+
+def scores_as_text(analysis: Analysis) -> str:
+    table = upright("Task", analysis.agents, per_task(analysis, "mean"))
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
+    return "\n".join([f"Mean final {shown(analysis.metric)}, with its 95% interval:", *lines])
 
 
 def settings_table(differences: Differences) -> Table:

@@ -15,13 +15,12 @@ from optuna.trial import TrialState
 from optuna.visualization.matplotlib import plot_optimization_history, plot_param_importances
 
 from sb3_double.saving.atomic import replacing
+from sb3_double.statistics import mean_interval, with_interval
 from sb3_double.study.launch.comparison import run_study
 from sb3_double.study.launch.launcher import Launcher
 from sb3_double.study.plan.folder import FORMAT, cells_to_run, changes_since, claimed, differences, read_numbered
 from sb3_double.study.plan.runs import write_json
 from sb3_double.study.plan.study_file import Plan, make_plan, slug
-from sb3_double.study.report.statistics import mean_interval
-from sb3_double.study.report.tables import with_interval
 from sb3_double.study.run.preflight import check_cells, setting_names
 from sb3_double.study.run.training import Machine
 from sb3_double.study.tune.space import SearchSpace, scratch_trial

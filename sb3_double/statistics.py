@@ -3,6 +3,7 @@
 A stratum holds one task's scores, with the seeds on its last axis. Any axes before that are carried along.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -25,6 +26,24 @@ class Estimate(NamedTuple):
 
 
 Line = tuple[np.ndarray, Estimate]
+
+
+def with_interval(estimate: Estimate) -> str:
+    """To three figures of the largest number, or as many more as it takes to tell close scores apart."""
+    size, width = np.nanmax(np.abs(estimate)), estimate.high - estimate.low
+    exponent = _exponent(size) if size else 2
+    if width > 1e-12 * size:
+        decimals = max(2 - exponent, 1 - _exponent(width))
+    else:  # no interval says which figures count, so it keeps up to six
+        figures = len(f"{size:.5e}".partition("e")[0].rstrip("0")) - 1
+        decimals = max(figures, 3) - 1 - exponent
+    form = f"z.{max(decimals, 0)}f" if exponent >= -4 else f"z.{decimals + exponent}e"
+    value, low, high = (format(number, form) for number in estimate)
+    return f"{value} (too few seeds)" if math.isnan(estimate.low) else f"{value} [{low}, {high}]"
+
+
+def _exponent(number: float) -> int:
+    return math.floor(math.log10(number))
 
 
 def _error(strata: Strata) -> tuple[np.ndarray, np.ndarray]:

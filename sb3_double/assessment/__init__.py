@@ -1,0 +1,1 @@
+"""How good an agent is, by playing or by a log."""
