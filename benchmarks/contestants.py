@@ -10,8 +10,10 @@ import numpy as np
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+from timing import on_another_core
 
 from sb3_double import AutoDQN
+from sb3_double.native_atari import NativeAtariVecEnv
 from sb3_double.networks.extractors import GridExtractor
 from sb3_double.zoo import register_minatar
 
@@ -86,9 +88,14 @@ def sb3_style(agent: Any, workload: Workload, device: str, **options: Any) -> Tr
     return lambda steps: model.learn(steps, reset_num_timesteps=False)
 
 
-def auto_on_atari(workload: Workload, device: str) -> Train:
+def auto_on_atari(workload: Workload, device: str, is_native: bool = False) -> Train:
     """Not at equal settings: it has eight games at once, smaller frames and its own network."""
-    env = VecFrameStack(make_atari_env(workload.env_id, 8, seed=0, wrapper_kwargs={"screen_size": 42}), 4)
+    env: VecEnv
+    if is_native:
+        with on_another_core():
+            env = NativeAtariVecEnv(workload.env_id, 8, img_height=42, img_width=42, num_threads=1)
+    else:
+        env = VecFrameStack(make_atari_env(workload.env_id, 8, seed=0, wrapper_kwargs={"screen_size": 42}), 4)
     settings = {"learning_starts": WARM_UP, "exploration_initial_eps": EPSILON, "buffer_size": 20_000}
     model = AutoDQN("CnnPolicy", env, target_update_interval=TARGET_INTERVAL, seed=0, device=device, **settings)
     return lambda steps: model.learn(steps, reset_num_timesteps=False)

@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -27,8 +28,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize
-from timing import interleaved, spread, two_cores, use_one_core
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
+from timing import interleaved, on_another_core, seconds, spread, two_cores, use_one_core
 
 from sb3_double import DoubleDQN, measure_overestimation
 
@@ -116,6 +117,33 @@ def on_two_threads(agent: Any, **settings: Any) -> Run:
     return threaded
 
 
+def from_make_vec(agent: Any, **settings: Any) -> Run:
+    """Stock DQN cannot take Gymnasium's vector environment, and gets SB3's."""
+    return training(
+        agent, partial(cartpole, 64) if agent is DQN else partial(gym.make_vec, "CartPole-v1", 64), **settings
+    )
+
+
+class Busy(gym.Wrapper):
+    seconds = 0.0
+
+    def step(self, action: Any) -> Any:
+        end = time.process_time() + self.seconds
+        while time.process_time() < end:
+            pass
+        return self.env.step(action)
+
+
+def overlapping(agent: Any, **settings: Any) -> Run:
+    """A worker's step takes as long as the 16 updates that follow it. The baseline is our own agent, in turns."""
+    with on_another_core():
+        env = cartpole(wrapper_class=Busy, vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "spawn"})
+    pace = {"train_freq": 1, "gradient_steps": 16, "overlap": agent is not DQN}
+    model = DoubleDQN("MlpPolicy", env, **SETTINGS | TEXTBOOK | pace).learn(40)
+    env.set_attr("seconds", min(seconds(model.train, 16, 32) for _ in range(20)))
+    return lambda steps: model.learn(steps, reset_num_timesteps=False)
+
+
 def with_dials(agent: Any, **settings: Any) -> Run:
     """Here the baseline is our own agent with one dial."""
     return training(DoubleDQN, partial(Free, 1, n_actions=5, n_dials=1 if agent is DQN else 10), **TEXTBOOK)
@@ -193,6 +221,10 @@ ROWS: dict[str, Callable[..., Run]] = {
     "8 floats, 10,240 environments": partial(training, make_env=partial(Free, 10_240)),
     "500 actions": partial(training, make_env=partial(Free, 1, n_actions=500)),
     "64 CartPole environments": partial(training, make_env=partial(cartpole, 64)),
+    "64 CartPole environments from gym.make_vec": from_make_vec,
+    "A slow environment in a worker with overlap, beside taking turns": overlapping,
+    "CartPole with memory='summary'": partial(training, make_env=cartpole, ours={"memory": "summary"}),
+    "CartPole with memory='gru'": partial(training, make_env=cartpole, ours={"memory": "gru"}),
     "CartPole under VecNormalize": partial(training, make_env=lambda: VecNormalize(cartpole())),
     "CartPole with masks": partial(
         training, make_env=partial(cartpole, wrapper_class=Masked), ours={"action_masking": True}

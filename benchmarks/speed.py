@@ -95,6 +95,7 @@ def builders(name: str, device: str) -> dict[str, Callable[[], Train]]:
         build["Tianshou Double DQN"] = partial(tianshou_double_dqn, workload, device)
     if name == "pong":
         build["AutoDQN, as in its Zoo block"] = partial(auto_on_atari, workload, device)
+        build["AutoDQN, native emulator on a second core"] = partial(auto_on_atari, workload, device, is_native=True)
     return build | {row: partial(sb3_style, OURS[row][0], workload, device, **OURS[row][1]) for row in ROWS[name]}
 
 

@@ -30,6 +30,16 @@ def two_cores() -> Iterator[None]:
     _use_cores(1)
 
 
+@contextlib.contextmanager
+def on_another_core() -> Iterator[None]:
+    """The threads and processes that are started meanwhile stay off the contestants' core."""
+    if _CORES:
+        os.sched_setaffinity(0, _CORES[:1])
+    yield
+    if _CORES:
+        os.sched_setaffinity(0, _CORES[-1:])
+
+
 def seconds(function: Callable[..., object], *args: object) -> float:
     start = time.perf_counter()
     function(*args)
