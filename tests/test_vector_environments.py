@@ -212,3 +212,10 @@ def test_a_copy_of_a_training_environment_steps_itself(duplicate):
     (twin := duplicate(env)).step(0)
     assert (env.t, twin.t) == (3, 4) and vars(twin).keys() == {"length", "fault", "total", "t"}
     assert model.learn(1, reset_num_timesteps=False).env.get_attr("t") == [4]
+
+
+def test_many_episodes_that_end_together_give_one_log():
+    model, logged = DoubleDQN("MlpPolicy", make_vec_env(partial(Counter, 1), 10), **QUICK), []
+    model.dump_logs = lambda: logged.append(model._episode_num)
+    model.learn(40)
+    assert logged == [8, 20, 28, 40]

@@ -1,6 +1,7 @@
 """Takes idle steps out of each environment's steps, and lines the others up again for the buffer."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,20 +27,31 @@ class Record(NamedTuple):
     memories: np.ndarray | None = None
 
 
-def _each(function: Callable[..., Any], *fields: Any) -> Any:
-    """Of the arrays in one field of several records."""
-    if isinstance(fields[0], dict):
-        return {key: function(*(field[key] for field in fields)) for key in fields[0]}
-    return None if fields[0] is None else function(*fields)
+def _arrays(record: Record) -> Iterator[np.ndarray]:
+    for field in record:
+        if isinstance(field, dict):
+            yield from (field[key] for key in sorted(field))
+        elif field is not None:
+            yield field
+
+
+def _each(function: Callable[[np.ndarray], np.ndarray], field: Any) -> Any:
+    if isinstance(field, dict):
+        return {key: function(part) for key, part in field.items()}
+    return None if field is None else function(field)
 
 
 class Backlog:
-    """A buffer takes a step of all environments at once. Those that were idle less often run ahead, and wait here."""
+    """A buffer takes a step of all environments at once. Those that were idle less often run ahead, and wait here.
+
+    They wait in a ring, in which slot `row * n_envs + env` holds one step, as in the buffer.
+    """
 
     def __init__(self, env: GymnasiumVecEnv) -> None:
-        self._env, self._envs, self._n_waiting = env, np.arange(env.num_envs), np.zeros(env.num_envs, np.int64)
+        self._env, self._n_envs = env, env.num_envs
+        self._envs, self._n_waiting = np.arange(env.num_envs), np.zeros(env.num_envs, np.int64)
         self._oldest = 0
-        self._rings: Record | None = None
+        self._ring: Record | None = None
 
     def note_idle_steps(self) -> None:
         """Right after a step, before a callback can use the environment."""
@@ -47,31 +59,31 @@ class Backlog:
 
     def exchange(self, record: Record) -> Record | None:
         """Take the noted step, and give the oldest real step of each environment, if each has one."""
-        is_ending, is_idle = self._noted
-        has_explored = np.zeros(len(self._envs), bool)
+        (is_ending, is_idle), n_envs = self._noted, self._n_envs
+        has_explored = np.zeros(n_envs, bool)
         has_explored[record.explored] = True
         record = record._replace(dones=is_ending, infos=np.fromiter(record.infos, object), explored=has_explored)
-        if self._rings is None:
-            self._rings = Record(*(_each(lambda rows: np.stack([rows] * _DEPTH), field) for field in record))
-        slots = (self._oldest + self._n_waiting) % _DEPTH, self._envs
-        for ring, field in zip(self._rings, record, strict=True):
-            _each(lambda rows, new: rows.__setitem__(slots, new), ring, field)
-        has_room = self._n_waiting < _DEPTH - 1
-        for env in (~has_room & ~is_idle).nonzero()[0].tolist():
-            self._cut(self._rings, env)
-        self._n_waiting += has_room & ~is_idle
+        if self._ring is None:
+            self._ring = Record(*(_each(lambda rows: np.concatenate([rows] * _DEPTH), field) for field in record))
+        slots = (self._oldest + self._n_waiting) % _DEPTH * n_envs + self._envs
+        for rows, new in zip(_arrays(self._ring), _arrays(record), strict=True):
+            rows[slots] = new
+        self._n_waiting += ~is_idle
+        for env in (self._n_waiting == _DEPTH).nonzero()[0].tolist():
+            self._drop(self._ring, env, slots[env])
         if not self._n_waiting.all():
             return None
-        oldest = Record(*(_each(lambda rows: rows[self._oldest], ring) for ring in self._rings))
+        row = operator.itemgetter(slice(self._oldest * n_envs, (self._oldest + 1) * n_envs))
+        oldest = Record(*[_each(row, field) for field in self._ring])
         self._oldest = (self._oldest + 1) % _DEPTH
         self._n_waiting -= 1
         return oldest._replace(infos=oldest.infos.tolist(), explored=oldest.explored.nonzero()[0])
 
-    def _cut(self, rings: Record, env: int) -> None:
-        """This environment is so far ahead that its step is dropped, so the one before ends as at a time limit."""
-        slot = (self._oldest + self._n_waiting[env] - 1) % _DEPTH, env
-        if not rings.dones[slot]:
-            rings.dones[slot], rings.infos[slot] = True, rings.infos[slot] | {"TimeLimit.truncated": True}
+    def _drop(self, ring: Record, env: int, slot: int) -> None:
+        """This environment is so far ahead that it loses its step, and the one before ends as at a time limit."""
+        self._n_waiting[env] -= 1
+        if not ring.dones[before := slot - self._n_envs]:
+            ring.dones[before], ring.infos[before] = True, ring.infos[before] | {"TimeLimit.truncated": True}
 
 
 def backlog_for(env: VecEnv) -> Backlog | None:

@@ -103,7 +103,8 @@ class GymnasiumVecEnv(VecEnv):
                 "Put its true mode into metadata['autoreset_mode']."
             )
         last_obs = self._flat(info["final_obs"]) if "final_obs" in info else rows_of(obs, env)
-        last = info | info.get("final_info", {}) | {"terminal_observation": deepcopy(last_obs)}
+        last = info | info.get("final_info", {})
+        last["terminal_observation"] = deepcopy(last_obs) if isinstance(last_obs, dict) else np.array(last_obs)
         if self._keeps_scores:
             seconds = time.time() - self._started_at
             last["episode"] = {"r": float(self._scores[env]), "l": int(self._lengths[env]), "t": seconds}

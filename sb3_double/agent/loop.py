@@ -96,12 +96,14 @@ class TrainingLoop(StockAttributes):
                 collector.last_obs = None  # the environments have moved on, so the next `learn` must reset them
                 raise
             self._on_step()
-            for idx in dones.nonzero()[0].tolist():
-                self.parts.actor.end_episodes(idx)
-                num_collected_episodes += 1
-                run.n_episodes += 1
-                if log_interval is not None and run.n_episodes % log_interval == 0:
-                    self.dump_logs()
+            for idx, done in enumerate(dones.tolist()):
+                if done:
+                    self.parts.actor.end_episodes(idx)
+                    num_collected_episodes += 1
+                    run.n_episodes += 1
+                    # Of several logs in one step, which would have the same figures, only the last is written.
+                    if log_interval and run.n_episodes % log_interval == 0 and dones[idx:].sum() <= log_interval:
+                        self.dump_logs()
             run.unfinished_rollout = num_collected_steps, num_collected_episodes
         if continue_training:
             run.unfinished_rollout, run.rollout_steps = (0, 0), num_collected_steps * env.num_envs
