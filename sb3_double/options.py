@@ -160,7 +160,7 @@ class Options(TypedDict, total=False):
     ]
     conservative: Annotated[
         Annotated[Finite, Field(ge=0)] | None,
-        Option(None, "The weight of conservative Q-learning's penalty. Unset, it applies in `learn_offline` alone."),
+        Option(None, "The weight of conservative Q-learning's penalty. Unset, `learn_offline` chooses it for the log."),
     ]
     shared_layers: Annotated[
         Annotated[Whole, Field(ge=0)] | Literal["extractor", "all"],

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import gymnasium as gym
 import minari
 import numpy as np
+import pandas as pd
 import pytest
 import torch as th
 from gymnasium import spaces
@@ -16,6 +17,7 @@ from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from tasks import DIALS, NESTED, QUICK, VECTOR, Chain, Counter, Noise, StopAt, Watch, assert_same_weights, stored
 
 from sb3_double import DNDDQL, AutoDQN, DoubleDQN, ResumeCallback, SpacesOnly
+from sb3_double.learning.conservative import conservative_penalty
 
 PICTURE = spaces.Box(0, 255, (20, 20, 3), np.uint8)
 
@@ -186,14 +188,59 @@ def test_a_narrow_log_is_followed_offline_and_from_the_first_step_online(returns
     assert (online.actions == online.observations % 2)[n_logged:].float().mean() > 0.85
 
 
-@pytest.mark.parametrize(("gamma", "weight"), [(0.0, 0.01), (0.9, 0.01), (0.96, 0.3 / 8), (0.99, 0.3), (1.0, 0.3)])
-def test_the_unset_penalty_grows_with_the_horizon(gamma, weight):
+def drifting(n_episodes, length, step_size, rng):
+    """Action 1 is rare, and pays twice as much. Neither moves the observation."""
+    for _ in range(n_episodes):
+        actions, flags = (rng.random(length) < 0.1).astype(int), np.zeros(length)
+        observations = (rng.random(3) + step_size * rng.normal(size=(length + 1, 3)).cumsum(0)) % 1
+        fields = {"observations": observations, "actions": actions, "rewards": 1.0 + actions}
+        yield fields | {"terminations": flags, "truncations": flags}
+
+
+@pytest.mark.parametrize(("gamma", "weight"), [(0.99, 0.3), (1.0, 0.3), (0.96, 0.3 / 8), (0.0, 0.002)])
+def test_on_a_thin_log_the_unset_penalty_grows_with_the_horizon(gamma, weight):
     def trained(**settings):
-        model = DoubleDQN("MlpPolicy", Chain(), gamma=gamma, seed=0, **settings)
-        model.add_episodes(logged(Chain(), 20, lambda state: state % 2))
+        model = DoubleDQN("MlpPolicy", SpacesOnly(VECTOR, spaces.Discrete(2)), gamma=gamma, seed=0, **settings)
+        model.add_episodes(drifting(50, 20, 1e-3, np.random.default_rng(0)))
         return model.learn_offline(5)
 
     assert_same_weights(trained(), trained(conservative=weight), atol=1e-5)
+
+
+def test_a_rare_action_wins_where_the_log_shows_it_often_enough():
+    model, rng = AutoDQN("MlpPolicy", SpacesOnly(VECTOR, spaces.Discrete(2)), seed=0), np.random.default_rng(0)
+    model.add_episodes(drifting(200, 50, 1.0, rng))
+    assert model.learn_offline(2_500).predict(rng.random((200, 3)), deterministic=True)[0].mean() > 0.9
+
+
+@pytest.mark.parametrize("n_updates", [None, 3_000])
+def test_held_out_rows_keep_noise_from_being_learned(n_updates, tmp_path):
+    rng = np.random.default_rng(0)
+    seen, actions, rewards = rng.random((600, 3)), rng.integers(2, size=600), rng.normal(size=600)
+    table = pd.DataFrame({"obs": list(seen), "action": actions, "reward": rewards, "terminated": True})
+
+    def build():
+        model = DoubleDQN("MlpPolicy", SpacesOnly(VECTOR, spaces.Discrete(2)), seed=0)
+        model.add_episodes(table)
+        return model
+
+    model = build().learn_offline(n_updates)
+    assert model.num_timesteps == n_updates if n_updates else model.num_timesteps < 2_000
+    assert model.action_value(seen, actions).std() < 0.4  # the true values are all 0
+    if n_updates is None:
+        build().learn_offline(callback=[ResumeCallback(tmp_path / "run"), StopAt(350)])
+        resumed = DoubleDQN.load_checkpoint(tmp_path / "run", SpacesOnly(VECTOR, spaces.Discrete(2)))
+        assert_same_weights(resumed.learn_offline(reset_num_timesteps=False), model)
+
+
+@pytest.mark.parametrize("n_envs", [1, 2])
+def test_online_only_the_logs_rows_keep_their_penalty(n_envs):
+    model = DoubleDQN("MlpPolicy", make_vec_env(lambda: Counter(20), n_envs), buffer_size=60, seed=0)
+    model.add_episodes(each | {"observations": -1 - each["observations"]} for each in numbered([40]))
+    batch, _ = next(model.learn_offline(5).learn(36).training_batches(1, 500))
+    assert th.equal(batch.is_logged.flatten() > 0, batch.observations.flatten() < 0) and batch.is_logged.any()
+    penalty = conservative_penalty(model.learner.step_for(batch))
+    assert th.equal(penalty > 0, batch.is_logged > 0) and model.learner.loss.conservative > 0
 
 
 @pytest.mark.parametrize(("given", "longest_hold"), [({}, 1), ({"longest_hold": 100}, 100)])

@@ -41,7 +41,6 @@ from sb3_double.replay import buffer_file
 from sb3_double.replay.table import Columns
 from sb3_double.saving.archive import File
 from sb3_double.settings import Plan, Values, resolve
-from sb3_double.validation import whole
 
 if TYPE_CHECKING:  # the methods import what they need of this folder, which would slow `import sb3_double`
     from sb3_double.assessment.online import Assessment
@@ -153,18 +152,21 @@ class ComposedDQN(TrainingLoop):
 
     def learn_offline(
         self,
-        n_updates: int,
+        n_updates: int | None = None,
         callback: MaybeCallback = None,
         log_interval: int | None = 1000,
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
         progress_bar: bool = False,
     ) -> Self:
-        """As `learn`, but on the replay buffer alone. Each update counts as one time step."""
-        steps, name = whole("n_updates", n_updates, 0), tb_log_name or type(self).__name__
+        """As `learn`, but on the replay buffer alone. Each update counts as one time step.
+
+        :param n_updates: by default, it stops once more updates no longer help on a part of the log that it holds out
+        """
+        steps, name = offline.budget(self.parts, n_updates, reset_num_timesteps), tb_log_name or type(self).__name__
         with offline.without_collecting(self.parts), contextlib.ExitStack() as self.while_learning:
             _, callback = self._setup_learn(steps, callback, reset_num_timesteps, name, progress_bar)
-            offline.learn(self, callback, log_interval)
+            offline.learn(self, callback, log_interval, is_open=n_updates is None)
         return self
 
     def _setup_learn(

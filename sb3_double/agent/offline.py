@@ -8,6 +8,20 @@ from stable_baselines3.common.callbacks import BaseCallback
 from sb3_double.adapters.wrapping import StandIn
 from sb3_double.agent.attributes import StockAttributes
 from sb3_double.parts.assembly import Parts
+from sb3_double.parts.survey import check_held_out, survey
+from sb3_double.validation import whole
+
+_FEWEST_UPDATES, _MOST_UPDATES = 10_000, 200_000
+
+
+def budget(parts: Parts, n_updates: int | None, is_new: bool) -> int:
+    """The most updates that the run may take."""
+    if n_updates is not None:
+        return whole("n_updates", n_updates, 0)
+    run, buffer = parts.run, parts.replay.buffer
+    if not is_new and run.settings.plan.is_offline and run.remaining_steps:
+        return run.remaining_steps
+    return min(max(buffer.size() * buffer.n_envs, _FEWEST_UPDATES), _MOST_UPDATES)
 
 
 @contextlib.contextmanager
@@ -28,8 +42,10 @@ def without_collecting(parts: Parts) -> Iterator[None]:
         parts.collector.env, parts.run.is_offline = env, False
 
 
-def learn(model: StockAttributes, callback: BaseCallback, log_interval: int | None) -> None:
+def learn(model: StockAttributes, callback: BaseCallback, log_interval: int | None, is_open: bool) -> None:
     run, goes_on = model.parts.run, True
+    if run.step == run.settings.plan.first_step or not run.offline.weight:  # or else it is resumed
+        run.offline = survey(model.parts, is_open)
     callback.on_training_start({"self": model, "total_timesteps": run.last_step, "callback": callback}, {})
     while goes_on and run.remaining_steps:
         callback.on_rollout_start()
@@ -37,6 +53,8 @@ def learn(model: StockAttributes, callback: BaseCallback, log_interval: int | No
         run.has_learned_offline = True
         run.step += 1
         model.parts.advance(1)
+        run.offline.last_step = run.steps_of_all_runs
+        check_held_out(model.parts)
         goes_on = callback.on_step()
         callback.on_rollout_end()
         if log_interval and run.step % log_interval == 0:

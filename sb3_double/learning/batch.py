@@ -27,6 +27,8 @@ class Batch(NamedTuple):
     """`[M * B, positions of all dials]`, true where one is legal"""
     masks: Tensor | None = None
     """The same for `observations`"""
+    is_logged: Tensor | None = None
+    """`[M, B]`: if only the rows of a log get the conservative penalty, 1 for those"""
     memories: Tensor | None = None
     """`[M * B, size]`: the agent's memory, once it has seen `observations`"""
     next_memories: Tensor | None = None

@@ -5,13 +5,17 @@ from torch import Tensor
 
 from sb3_double.learning.step import ILLEGAL, Step
 
-_LIGHTEST, _HEAVIEST = 0.01, 0.3
+_LIGHTEST, _HEAVIEST = 0.002, 0.3
+_LONG_HORIZON, _FEW_NEIGHBOURS = 100, 200
 
 
-def offline_weight(gamma: float) -> float:
-    """Errors add up over the horizon, so the default grows with it: from about 10 steps to 100."""
-    horizon = 1 / max(1 - gamma, 0.01)
-    return max(_HEAVIEST * (horizon / 100) ** 1.5, _LIGHTEST)
+def offline_weight(horizon: float, n_neighbours: float) -> float:
+    """Errors add up over the horizon, and are small where the log has many steps from nearly the same state.
+
+    The penalty itself sees to the rest: it lowers an action the more, the smaller its share of those steps is.
+    """
+    risk = min(horizon / _LONG_HORIZON, 1) * _FEW_NEIGHBOURS / max(n_neighbours, _FEW_NEIGHBOURS)
+    return max(_HEAVIEST * risk**1.5, _LIGHTEST)
 
 
 def conservative_penalty(step: Step) -> Tensor:
@@ -19,8 +23,10 @@ def conservative_penalty(step: Step) -> Tensor:
 
     Its temperature is one typical reward, as in the paper's Atari games. A higher one inflates the logged actions.
     """
-    temperature = step.passes.returns.typical_reward
-    return temperature * _log_sum_exp_less_taken(step, step.q_values / temperature)
+    temperature, is_logged = step.passes.returns.typical_reward, step.passes.batch.is_logged
+    penalty = temperature * _log_sum_exp_less_taken(step, step.q_values / temperature)
+    # On the agent's own steps, it would teach the agent to repeat its mistakes.
+    return penalty if is_logged is None else penalty * is_logged
 
 
 def _log_sum_exp_less_taken(step: Step, values: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from sb3_double.parts.generators import Generators
 from sb3_double.parts.hardware import Workload, require_compiler, warn_if_bfloat16_is_slower
 from sb3_double.parts.horizons import Horizons
 from sb3_double.parts.learner import Learner
+from sb3_double.parts.offline_run import with_log_marked, without_held_out
 from sb3_double.parts.replay import Replay
 from sb3_double.parts.run import Run
 from sb3_double.replay import TimelineReplayBuffer
@@ -179,6 +180,10 @@ class Parts:
             if run.awaits_reward:  # a log, a loaded buffer or HER may have one before the environment does
                 run.has_seen_reward = bool(batch.rewards.any())
             learner.observe(batch)
+            if run.is_offline and run.offline.holds_out and slots is not None:
+                batch = without_held_out(batch, slots, self.replay.buffer)
+            elif not run.is_offline and run.offline.weight and run.settings.conservative is None:
+                batch = with_log_marked(batch, slots, self.replay.buffer, run.steps_of_all_runs - run.offline.last_step)
             yield batch, functools.partial(self.replay.update_priorities, slots)
             run.n_updates += 1
         logger.record("train/n_updates", run.n_updates, exclude="tensorboard")

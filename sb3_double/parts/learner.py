@@ -11,7 +11,6 @@ from torch import Tensor
 
 from sb3_double.adapters.stepping import Rows
 from sb3_double.learning.batch import Batch, Noise
-from sb3_double.learning.conservative import offline_weight
 from sb3_double.learning.gradient import backpropagate, clip, decay_weights
 from sb3_double.learning.loss import Errors, Loss
 from sb3_double.learning.returns import Categorical
@@ -122,8 +121,8 @@ class Learner:
     def _descend(self, gradients: list[Tensor]) -> None:
         clip(gradients, self.run.settings.max_grad_norm * self.policy.q_net.returns.gradient_room)
         for optimizer in self.optimizers:
-            if self.run.settings.weight_decay:
-                decay_weights(optimizer, self.run.settings.weight_decay)
+            if decay := self.run.weight_decay:
+                decay_weights(optimizer, decay)
             if not (self.shortcuts and self.shortcuts.step(optimizer)):
                 optimizer.step()
 
@@ -162,7 +161,7 @@ class Learner:
         # As attributes, the networks take microseconds to find.
         settings, networks = self.run.settings, self.policy._modules  # noqa: SLF001
         if (conservative := settings.conservative) is None:
-            conservative = offline_weight(settings.gamma) if self.run.is_offline else 0.0
+            conservative = self.run.offline.weight
         arguments: Any = (
             *(networks["q_net"], networks["q_net_target"], self.objective.module),
             *(settings.selector, settings.evaluator, settings.target_rule, conservative),

@@ -22,11 +22,10 @@ from sb3_double.replay.recalling import recall
 from sb3_double.replay.table import Columns, episodes_in
 
 
-def add_episodes(replay: Replay, source: Iterable[object], columns: Columns | None) -> None:
+def read_episodes(replay: Replay, source: Iterable[object], columns: Columns | None) -> tuple[Log, list[Any]]:
+    """The checked log, and the episodes that it came from."""
     settings, normalizer = replay.run.settings, replay.collector.normalizer
     space, action_space = before_normalizing(settings.task.observation_space, normalizer), settings.task.action_space
-    if getattr(replay.buffer, "copy_info_dict", False):
-        raise ValueError("add_episodes stores no infos, which HER needs with copy_info_dict=True.")
     parts, episodes = parts_of(space), list[Any]()
     needs_masks = settings.action_masking and not mask_keys(space)
     for item in listed_episodes(source):
@@ -43,6 +42,14 @@ def add_episodes(replay: Replay, source: Iterable[object], columns: Columns | No
             raise ValueError(f"Row {episodes[episode]['rows'][step]} of the table: {field} {fault}.") from None
         raise
     _warn_of_jpeg(source, episodes[0], observations, parts)
+    return log, episodes
+
+
+def add_episodes(replay: Replay, source: Iterable[object], columns: Columns | None) -> None:
+    settings, normalizer = replay.run.settings, replay.collector.normalizer
+    if getattr(replay.buffer, "copy_info_dict", False):
+        raise ValueError("add_episodes stores no infos, which HER needs with copy_info_dict=True.")
+    log, _ = read_episodes(replay, source, columns)
     _make_room(replay, log)
     truncate(replay.buffer)
     first_slot = replay.buffer.pos * settings.task.n_envs
@@ -151,7 +158,7 @@ def _warn_of_jpeg(source: object, episode: object, observations: dict[str, list[
             warnings.warn(
                 f"Minari stores observations of the shape {shape} as lossy JPEG, which destroys a grid's codes, unless "
                 "the dataset was created with jpeg_encoding=False. The agent learns from the changed values.",
-                stacklevel=4,
+                stacklevel=5,
             )
 
 

@@ -14,6 +14,7 @@ from stable_baselines3.common.utils import FloatSchedule, LinearSchedule
 from sb3_double.options import OPTIONS, Finite
 from sb3_double.parts.curve import Curve
 from sb3_double.parts.deadline import Deadline
+from sb3_double.parts.offline_run import OfflineRun
 from sb3_double.schedules import StepSchedule
 from sb3_double.settings import Plan, Settings, Values
 from sb3_double.settings.defaults import first_stage
@@ -76,6 +77,7 @@ class Run:
     has_seen_reward: bool = False
     has_learned_offline: bool = False
     """Then the policy is worth following from the first step on."""
+    offline: OfflineRun = field(default_factory=OfflineRun)
     is_offline: bool = False
     """Only while `learn_offline` runs."""
     deadline: Deadline | None = None
@@ -215,6 +217,11 @@ class Run:
         return first + (1.0 - first) * self.ramps["beta"].fraction
 
     @property
+    def weight_decay(self) -> float:
+        is_open = self.is_offline and not self.settings.is_given("weight_decay")
+        return max(self.settings.weight_decay, self.offline.decay) if is_open else self.settings.weight_decay
+
+    @property
     def rate_schedule(self) -> FloatSchedule:
         return FloatSchedule(self.settings.learning_rate)
 
@@ -238,9 +245,10 @@ class Run:
         state = {
             name: value for name, value in vars(self).items() if name not in ("settings", "is_offline", "deadline")
         }
-        return state | {"ramps": {name: asdict(ramp) for name, ramp in self.ramps.items()}, "curve": vars(self.curve)}
+        ramps = {name: asdict(ramp) for name, ramp in self.ramps.items()}
+        return state | {"ramps": ramps, "curve": asdict(self.curve), "offline": asdict(self.offline)}
 
     def load_state_dict(self, state: Values) -> None:
         ramps = self.ramps | {name: Ramp(**ramp) for name, ramp in state["ramps"].items()}
         vars(self).update({name: state[name] for name in self.state_dict() if name in state}, ramps=ramps)
-        self.curve = Curve(**state.get("curve", {}))
+        self.curve, self.offline = Curve(**state.get("curve", {})), OfflineRun(**state.get("offline", {}))

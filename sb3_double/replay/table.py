@@ -24,6 +24,7 @@ _USUAL_NAMES = {
     "dones": "done",
     "episode": "episode|episode_id",
     "step": "step|timestep|t",
+    "action_probabilities": "action_prob|action_probability|action_probabilitie|propensity|propensitie",
     KEY: KEY,
     f"next_{KEY}": f"next_{KEY}",
 }
@@ -148,6 +149,7 @@ def episodes_in(
         found = {key: table.shaped(f"{prefix}observations", part, key) for key, part in parts.items()}
         return found | ({KEY: table.numbers(prefix + KEY)} if masked else {})
 
+    chances = table.numbers("action_probabilities") if table.names("action_probabilities") else None
     before = states("")
     after = states("next_") if any(table.names("next_observations", key) for key in parts) else None
     for key, rows in (after or {}).items():  # a row that does not go on from the one before starts an episode
@@ -165,6 +167,7 @@ def episodes_in(
             "infos": seen,
             "actions": actions[steps],
             "rewards": rewards[steps],
+            "action_probabilities": None if chances is None else chances[steps],
             "terminations": (steps == last + is_step - 1) & terminated[start:stop].any(),
             "truncations": np.zeros(len(steps), bool),
         }
