@@ -10,9 +10,7 @@ import argparse
 import pickle
 import subprocess
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import gymnasium as gym
@@ -20,33 +18,15 @@ import numpy as np
 import torch as th
 import yaml
 from defaults import Problem, mean_return
-from gymnasium.envs.box2d.lunar_lander import heuristic
+from offline_logs import log_return, logged
 
 import sb3_double
 
-N_STEPS, N_UPDATES = 20_000, 5_000
-RULES: dict[str, Callable[[Any], int]] = {
-    "CartPole-v1": lambda obs: int(obs @ [0.1, 0.5, 10, 2] > 0),
-    "LunarLander-v3": lambda obs: heuristic(SimpleNamespace(unwrapped=SimpleNamespace(continuous=False)), obs),
-}
+N_UPDATES = 5_000
 CHANCES = {
     "CartPole-v1": {"random": 1.0, "middling": 0.6, "expert": 0.0},
     "LunarLander-v3": {"random": 1.0, "middling": 0.3, "expert": 0.0},
 }
-
-
-def logged(env_id: str, chance: float, seed: int) -> Iterator[dict[str, np.ndarray]]:
-    env, rng, n_steps = gym.make(env_id), np.random.default_rng(seed), 0
-    while n_steps < N_STEPS:
-        observations, steps = [env.reset(seed=int(rng.integers(2**16)))[0]], []
-        while not steps or not any(steps[-1][2:]):
-            action = rng.integers(env.action_space.n) if rng.random() < chance else RULES[env_id](observations[-1])
-            obs, *outcome, _ = env.step(action)
-            observations.append(obs)
-            steps.append((action, *outcome))
-        n_steps += len(steps)
-        columns = map(np.array, (observations, *zip(*steps, strict=True)))
-        yield dict(zip(("observations", "actions", "rewards", "terminations", "truncations"), columns, strict=True))
 
 
 def ours(env_id: str, episodes: list[Any], seed: int, agent: str = "AutoDQN", **settings: Any) -> tuple[Any, float]:
@@ -58,7 +38,9 @@ def ours(env_id: str, episodes: list[Any], seed: int, agent: str = "AutoDQN", **
 
 
 def theirs(python: str, episodes: list[Any], seed: int) -> tuple[Any, float]:
-    job = pickle.dumps(([{name: x.tolist() for name, x in each.items()} for each in episodes], seed, N_UPDATES))
+    job = pickle.dumps(
+        ([{name: np.asarray(x).tolist() for name, x in each.items()} for each in episodes], seed, N_UPDATES)
+    )
     script = Path(__file__).with_name("offline_peer.py")
     layers, seconds = pickle.loads(subprocess.run([python, script], input=job, capture_output=True, check=True).stdout)
 
@@ -74,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--d3rlpy", metavar="PYTHON")
     parser.add_argument("--seeds", nargs="+", type=int, default=list(range(5)))
-    parser.add_argument("--envs", nargs="+", default=list(RULES), choices=RULES)
+    parser.add_argument("--envs", nargs="+", default=list(CHANCES), choices=CHANCES)
     parser.add_argument("--logs", nargs="+", default=["random", "middling", "expert"])
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
@@ -84,9 +66,8 @@ def main() -> None:
     for seed in args.seeds:
         for env_id in args.envs:
             for log in args.logs:
-                episodes = list(logged(env_id, CHANCES[env_id][log], seed))
-                own_return = np.mean([each["rewards"].sum() for each in episodes])
-                print(f"The log itself,{env_id},{log},{seed},{own_return:.1f},")
+                episodes = logged(env_id, CHANCES[env_id][log], seed)
+                print(f"The log itself,{env_id},{log},{seed},{log_return(episodes):.1f},")
                 results = {changes.get("agent", "AutoDQN"): ours(env_id, episodes, seed, **changes)}
                 if args.d3rlpy:
                     results["DiscreteCQL"] = theirs(args.d3rlpy, episodes, seed)

@@ -9,8 +9,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import own_tasks
-from defaults import Problem, mean_return
+from defaults import FIRST_EVALUATION_SEED
 from gymnasium.envs.box2d.lunar_lander import heuristic
+from gymnasium.vector.utils import concatenate, create_empty_array
+
+from sb3_double import ComposedDQN
 
 WAREHOUSE = SimpleNamespace(**run_path(str(Path(__file__).parents[1] / "examples" / "warehouse.py")))
 Rule = Callable[[Any, Any], Any]
@@ -65,11 +68,16 @@ def log_return(episodes: list[dict[str, Any]]) -> float:
     return float(np.mean([episode["rewards"].sum() for episode in episodes]))
 
 
-def true_return(task: str, act: Callable[[Any], Any]) -> float:
-    """:param act: from a batch of observations to their actions"""
-
-    def act_on(_: object, rows: list[Any]) -> Any:
-        is_dict = isinstance(rows[0], dict)
-        return act({key: np.array([row[key] for row in rows]) for key in rows[0]} if is_dict else np.array(rows))
-
-    return mean_return(Problem(TASKS[task][0], 0), act_on)
+def played(task: str, model: ComposedDQN, n_episodes: int = 30) -> np.ndarray:
+    """The greedy returns, on seeds that no log has."""
+    envs, returns = [TASKS[task][0]() for _ in range(n_episodes)], np.zeros(n_episodes)
+    running = {index: env.reset(seed=FIRST_EVALUATION_SEED + index)[0] for index, env in enumerate(envs)}
+    space = envs[0].observation_space
+    while running:
+        rows = concatenate(space, [*running.values()], create_empty_array(space, len(running)))
+        for index, action in zip([*running], model.predict(rows, deterministic=True)[0], strict=True):
+            running[index], reward, terminated, truncated, _ = envs[index].step(action)
+            returns[index] += reward
+            if terminated or truncated:
+                del running[index]
+    return returns

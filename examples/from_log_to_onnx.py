@@ -1,9 +1,7 @@
 """From a warehouse's log to an ONNX file. Needs the export extra.
 
-python from_log_to_onnx.py [updates]
+python from_log_to_onnx.py
 """
-
-import sys
 
 import numpy as np
 import onnxruntime
@@ -11,8 +9,6 @@ from gymnasium import spaces
 from warehouse import old_rule, play, yearly_profit
 
 from sb3_double import AutoDQN, SpacesOnly
-
-n_updates = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000
 
 rng = np.random.default_rng(0)
 
@@ -22,12 +18,13 @@ def buyer(stock: np.ndarray) -> np.ndarray:
     return rng.integers(5, size=2) if rng.random() < 0.2 else old_rule(stock)
 
 
-episodes = [play(buyer, seed) for seed in range(400)]
+episodes = [play(buyer, seed) for seed in range(600)]
 
 task = SpacesOnly(spaces.Box(0, 100, (2,)), spaces.MultiDiscrete([5, 5]))
-model = AutoDQN("MlpPolicy", task, gamma=0.9, seed=0)
-model.add_episodes(episodes)
-model.learn_offline(n_updates)
+model = AutoDQN("MlpPolicy", task, seed=0)
+model.add_episodes(episodes[:400])
+model.learn_offline()
+print(model.assess_offline(episodes[400:]))
 model.export("orders.onnx")
 
 session = onnxruntime.InferenceSession("orders.onnx")

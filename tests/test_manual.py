@@ -61,10 +61,10 @@ def test_a_pages_python(path, trained):
 @pytest.mark.slow
 def test_the_tutorial_on_logs_beats_the_old_rule(monkeypatch, capsys):
     monkeypatch.syspath_prepend(ROOT / "examples")
-    monkeypatch.setattr("sys.argv", ["", "3000"])
     runpy.run_path(str(ROOT / "examples" / "from_log_to_onnx.py"))
-    old, new = (float(number.replace(",", "")) for number in re.findall(r"\d,\d{3}", capsys.readouterr().out))
-    assert new > 1.05 * old
+    printed = capsys.readouterr().out
+    old, new = (float(number.replace(",", "")) for number in re.findall(r"\d,\d{3}", printed))
+    assert new > 1.05 * old and re.search("Verdict: +better", printed)
     page, script = ((ROOT / name).read_text("utf-8") for name in ("docs/logs.md", "examples/from_log_to_onnx.py"))
     assert [block in script for block in re.findall(r"```py\n(.*?)```", page, re.DOTALL)] == [True] * 3
 

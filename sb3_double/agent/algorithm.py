@@ -43,6 +43,7 @@ from sb3_double.saving.archive import File
 from sb3_double.settings import Plan, Values, resolve
 
 if TYPE_CHECKING:  # the methods import what they need of this folder, which would slow `import sb3_double`
+    from sb3_double.assessment.offline import OfflineAssessment
     from sb3_double.assessment.online import Assessment
 
 
@@ -303,6 +304,17 @@ class ComposedDQN(TrainingLoop):
         from sb3_double.assessment.online import assess
 
         return assess(self, self.parts, env, n_episodes, max_episode_steps, seed)
+
+    def assess_offline(
+        self, episodes: Iterable[object], *, columns: Columns | None = None, max_episode_steps: int | None = None
+    ) -> "OfflineAssessment":
+        """Estimate the greedy policy's return from episodes that it has not learned from, as `add_episodes` takes.
+
+        :param max_episode_steps: the task's time limit, if no logged episode reaches it
+        """
+        from sb3_double.assessment.offline import assess_offline
+
+        return assess_offline(self, self.parts, episodes, columns, max_episode_steps)
 
     def record(
         self,

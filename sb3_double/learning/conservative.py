@@ -6,7 +6,7 @@ from torch import Tensor
 from sb3_double.learning.step import ILLEGAL, Step
 
 _LIGHTEST, _HEAVIEST = 0.002, 0.3
-_LONG_HORIZON, _FEW_NEIGHBOURS = 100, 200
+_LONG_HORIZON, _FEW_NEIGHBOURS, _MANY_NEIGHBOURS = 100, 200, 3_000
 
 
 def offline_weight(horizon: float, n_neighbours: float) -> float:
@@ -14,7 +14,7 @@ def offline_weight(horizon: float, n_neighbours: float) -> float:
 
     The penalty itself sees to the rest: it lowers an action the more, the smaller its share of those steps is.
     """
-    risk = min(horizon / _LONG_HORIZON, 1) * _FEW_NEIGHBOURS / max(n_neighbours, _FEW_NEIGHBOURS)
+    risk = min(horizon / _LONG_HORIZON, 1) * _FEW_NEIGHBOURS / min(max(n_neighbours, _FEW_NEIGHBOURS), _MANY_NEIGHBOURS)
     return max(_HEAVIEST * risk**1.5, _LIGHTEST)
 
 
