@@ -9,6 +9,7 @@ nav:
   - Solve your task:
       - Choosing an agent: choosing.md
       - Observations, actions and masks: spaces.md
+      - Agents with memory: memory.md
       - How good is the agent: assessing.md
       - When it does not learn: not_learning.md
       - Saving and resuming: saving.md
@@ -19,6 +20,7 @@ nav:
       - Reports: reports.md
       - Tuning: tuning.md
       - Overestimation: overestimation.md
+      - Ensembles and IQN: ensembles.md
       - When double learning pays: double_learning.md
   - Try your own idea:
       - From an idea to a figure: own_idea_tutorial.md

@@ -8,6 +8,8 @@ MiniGrid, Highway, POPGym and MuJoCo need the `peers` extra.
 
 import argparse
 import functools
+import importlib
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -15,14 +17,12 @@ import awkward_returns
 import awkward_scales
 import gymnasium as gym
 import hidden_state
+import many_actions
 import numpy as np
-import stable_baselines3
 import torch as th
 import yaml
 from own_tasks import HELD_OUT, TUNING
 from stable_baselines3.common.env_util import make_vec_env
-
-import sb3_double
 
 FIRST_EVALUATION_SEED, N_EPISODES = 100_000, 30
 
@@ -57,7 +57,7 @@ def popgym(name: str, budget: int = 100_000) -> Problem:
     return Problem(functools.partial(hidden_state.popgym, name), budget, bounds=(0, 1))
 
 
-KINDS = awkward_scales, awkward_returns, hidden_state
+KINDS = awkward_scales, awkward_returns, hidden_state, many_actions
 TASKS = TUNING + HELD_OUT + [task for kind in KINDS for task in kind.TUNING + kind.HELD_OUT]
 PROBLEMS = {task.__name__: Problem(task, task.budget, task.policy) for task in TASKS} | {
     "CartPole": Problem(lambda: gym.make("CartPole-v1"), 100_000, bounds=(22, 500)),
@@ -80,6 +80,11 @@ PROBLEMS = {task.__name__: Problem(task, task.budget, task.policy) for task in T
     "RepeatFirst": popgym("RepeatFirstEasy"),
     "CountRecall": popgym("CountRecallEasy", 500_000),
     "MemoryS7": Problem(hidden_state.memory_maze, 500_000, "CnnPolicy", bounds=(0, 1)),
+    "Pendulum": Problem(lambda: gym.make("Pendulum-v1"), 20_000, bounds=(-1_200, -150)),
+    "LanderContinuous": Problem(lambda: gym.make("LunarLanderContinuous-v3"), 100_000, bounds=(-200, 260)),
+    "BipedalWalker": Problem(lambda: gym.make("BipedalWalker-v3"), 300_000, bounds=(-100, 300), longest_episode=1_600),
+    "Hopper": Problem(lambda: gym.make("Hopper-v5"), 500_000, bounds=(0, 2_300)),
+    "HalfCheetah": Problem(lambda: gym.make("HalfCheetah-v5"), 1_000_000, bounds=(0, 9_500)),
 }
 
 
@@ -116,9 +121,11 @@ def mean_return(problem: Problem, act: Callable[[list[Any], list[Any]], Any]) ->
 def bounds(problem: Problem) -> tuple[float, float]:
     if problem.bounds:
         return problem.bounds
-    n_actions, rng = int(problem.make().action_space.n), np.random.default_rng(0)
-    random = mean_return(problem, lambda envs, _: rng.integers(n_actions, size=len(envs)))
-    idle = [mean_return(problem, lambda envs, _, a=action: [a] * len(envs)) for action in range(n_actions)]
+    space = problem.make().action_space
+    space.seed(0)
+    random = mean_return(problem, lambda envs, _: [space.sample() for _ in envs])
+    constants = range(space.n) if isinstance(space, gym.spaces.Discrete) else [space.sample() for _ in range(20)]
+    idle = [mean_return(problem, lambda envs, _, a=action: [a] * len(envs)) for action in constants]
     return max(random, *idle), mean_return(problem, lambda envs, _: [env.rule() for env in envs])
 
 
@@ -139,13 +146,18 @@ def evaluate(problem: Problem, model: Any) -> tuple[float, float]:
     return result, (result - low) / (high - low)
 
 
-def train(problem: Problem, agent_name: str, seed: int, **settings: Any) -> Any:
-    agent = getattr(sb3_double, agent_name, None) or getattr(stable_baselines3, agent_name)
+def train(problem: Problem, agent_name: str, seed: int, seconds: float | None = None, **settings: Any) -> Any:
+    libraries = map(importlib.import_module, ("sb3_double", "stable_baselines3", "sb3_contrib"))
+    agent = next(getattr(library, agent_name) for library in libraries if hasattr(library, agent_name))
     env, policy = make_vec_env(problem.make, problem.n_envs), problem.policy
     if policy == "CnnPolicy" and not hasattr(agent, "preset"):  # SB3's convolutions refuse floats and small images
         shape, dtype = env.observation_space.shape, env.observation_space.dtype
         policy = policy if dtype == np.uint8 and shape[0] >= 36 else "MlpPolicy"
+    policy = policy.replace("Policy", "LstmPolicy") if agent_name == "RecurrentPPO" else policy
     model = agent(policy, env, seed=1000 * seed, device="cpu", **settings)
+    if seconds:
+        deadline = time.process_time() + seconds
+        return model.learn(10**9, lambda *_: time.process_time() < deadline)
     if problem.is_stopped:
         return model.learn(10**9, lambda *_: model.num_timesteps < problem.budget)
     return model.learn(problem.budget)
@@ -158,13 +170,16 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", nargs="+", type=int, default=list(range(10)))
     parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
     parser.add_argument("--units", nargs=2, type=float, metavar=("OBS_GAIN", "REWARD_GAIN"))
+    parser.add_argument("--seconds", type=float, help="CPU time, in place of the budget of steps. It is for peers.")
     args = parser.parse_args()
     changes = {key: yaml.safe_load(text) for key, text in (pair.split("=") for pair in args.set)}
     th.set_num_threads(1)
-    print("agent,task,seed,return,score")
+    print("agent,task,seed,return,score,cpu_seconds")
     for seed in args.seeds:
         for task in args.tasks:
             problem = in_other_units(PROBLEMS[task], *args.units) if args.units else PROBLEMS[task]
             for name in args.agents:
-                result, score = evaluate(problem, train(problem, name, seed, **changes))
-                print(f"{name},{task},{seed},{result:.6g},{score:.3f}", flush=True)
+                start = time.process_time()
+                model = train(problem, name, seed, args.seconds, **changes)
+                seconds, (result, score) = time.process_time() - start, evaluate(problem, model)
+                print(f"{name},{task},{seed},{result:.6g},{score:.3f},{seconds:.0f}", flush=True)

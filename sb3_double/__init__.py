@@ -13,7 +13,21 @@ from sb3_double.networks.extractors import GridExtractor
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.overestimation import OverestimationCallback, measure_overestimation
 from sb3_double.playing import evaluate_policy
-from sb3_double.presets import C51, DHDDQL, DNDDQL, AutoDQN, ClippedDoubleDQN, DoubleDQN, DuelingDQN, Rainbow
+from sb3_double.presets import (
+    C51,
+    DHDDQL,
+    DNDDQL,
+    EBQL,
+    IQN,
+    AutoDQN,
+    AveragedDQN,
+    BootstrappedDQN,
+    ClippedDoubleDQN,
+    DoubleDQN,
+    DuelingDQN,
+    MaxminDQN,
+    Rainbow,
+)
 from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
 from sb3_double.schedules import StepSchedule
 
@@ -23,7 +37,11 @@ __all__ = [
     "C51",
     "DHDDQL",
     "DNDDQL",
+    "EBQL",
+    "IQN",
     "AutoDQN",
+    "AveragedDQN",
+    "BootstrappedDQN",
     "ClippedDoubleDQN",
     "CnnPolicy",
     "ComposedDQN",
@@ -32,6 +50,7 @@ __all__ = [
     "FlattenNested",
     "GridExtractor",
     "GymnasiumVecEnv",
+    "MaxminDQN",
     "MlpPolicy",
     "MultiInputPolicy",
     "Objective",

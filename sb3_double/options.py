@@ -1,13 +1,16 @@
 """Every argument of the agents, declared once. Checks, `help()`, the manual's table and files follow from here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypedDict, get_type_hints
 
+import numpy as np
 import torch as th
 from pydantic import AfterValidator, BeforeValidator, Field
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 
+from sb3_double.learning.acting import WAYS, Acting
+from sb3_double.learning.dials import MOST_POSITIONS
 from sb3_double.learning.objective import Objective
 from sb3_double.learning.targets import RULES, TargetRule
 from sb3_double.validation import Flag, Real, Whole, nearest_hint, read, to_number
@@ -43,10 +46,13 @@ def _true_means(kind: str) -> BeforeValidator:
     return BeforeValidator(lambda value: value if isinstance(value, str) else kind if value == 1 else value or False)
 
 
-def _known_rule(rule: Any) -> Any:
-    if isinstance(rule, str) and rule not in RULES and "." not in rule:
-        raise ValueError(f"one of {', '.join(map(repr, RULES))}, a function, or a function's dotted name")
-    return rule.__name__ if rule in RULES.values() else rule
+def _known_function(built_in: Mapping[str, object]) -> AfterValidator:
+    def check(value: object) -> object:
+        if isinstance(value, str) and value not in built_in and "." not in value:
+            raise ValueError(f"one of {', '.join(map(repr, built_in))}, a function, or a function's dotted name")
+        return next((name for name, function in built_in.items() if function is value), value)
+
+    return AfterValidator(check)
 
 
 def _objective_class(objective: Any) -> Any:
@@ -69,7 +75,9 @@ def _train_freq(value: Any) -> TrainFreq:
 
 
 def _as_list(value: object) -> object:
-    return list(value) if isinstance(value, tuple) else value
+    return (
+        value.ravel().tolist() if isinstance(value, np.ndarray) else list(value) if isinstance(value, tuple) else value
+    )
 
 
 def _own_containers(value: Any) -> Any:
@@ -80,6 +88,7 @@ def _own_containers(value: Any) -> Any:
 
 
 Count = Annotated[Whole, Field(ge=1)]
+BinCount = Annotated[Whole, Field(ge=2, le=MOST_POSITIONS)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
 Finite = Annotated[Real, Field(allow_inf_nan=False)]
 Network = Literal["online", "target"]
@@ -140,15 +149,32 @@ class Options(TypedDict, total=False):
         Annotated[Count, Field(le=1_000)] | None,
         Option(None, "The steps of an episode that a GRU learns from at a time: 32.", needs="memory"),
     ]
-    n_estimators: Annotated[
-        Count, Option(1, "The number of Q-functions. Over 2 need `'maxmin'` or your rule.", "never")
-    ]
+    n_estimators: Annotated[Count, Option(1, "The number of Q-functions.", "never")]
     selector: Annotated[Network, Option("target", "The network that picks the next action.")]
     evaluator: Annotated[Network, Option("target", "The network that values the next action.")]
     target_rule: Annotated[
         str | TargetRule,
-        AfterValidator(_known_rule),
-        Option("double", "`'double'`, `'min_of_max'`, `'td3'`, `'maxmin'`, or your own function or its dotted name."),
+        _known_function(RULES),
+        Option(
+            "double",
+            "`'double'`, `'own'`, `'min_of_max'`, `'td3'`, `'maxmin'`, `'redq'`, or your function or its dotted name.",
+        ),
+    ]
+    acting: Annotated[
+        str | Acting,
+        _known_function(WAYS),
+        Option("mean", "How estimators choose: `'mean'`, `'min'`, `'vote'`, `'ucb'`, `'episode'`, or your function."),
+    ]
+    n_targets: Annotated[
+        Annotated[Count, Field(le=100)], Option(1, "The target is the mean of so many last copies.", "never")
+    ]
+    bootstrap_probability: Annotated[
+        Annotated[Fraction, Field(gt=0)], Option(1.0, "The chance that a transition is among an estimator's data.")
+    ]
+    one_learner: Annotated[Flag, Option(False, "Each update trains one random estimator.")]
+    prior_scale: Annotated[
+        Annotated[Finite, Field(ge=0)] | None,
+        Option(None, "Adds a fixed random network, times this, to each estimator.", "never"),
     ]
     objective: Annotated[
         Any,
@@ -199,6 +225,14 @@ class Options(TypedDict, total=False):
     branching: Annotated[
         Flag | None,
         Option(None, "Gives each dimension of an action its own outputs. It is on for over 64 joint actions.", "never"),
+    ]
+    coupled: Annotated[
+        Flag | None,
+        Option(None, "A branch's values depend on the dials before it. It is on with `branching`.", "never"),
+    ]
+    bins: Annotated[
+        Annotated[BinCount | Annotated[list[BinCount], Field(min_length=1)], BeforeValidator(_as_list)] | None,
+        Option(None, "The positions into which continuous actions are cut: one number, or one for each.", "never"),
     ]
     shared_bias: Annotated[Flag, Option(False, "One output bias for all actions, as in tuned Double DQN.", "never")]
     learning_rate_steps: Annotated[
@@ -274,6 +308,9 @@ class Options(TypedDict, total=False):
     v_min: Annotated[Finite | None, Option(None, "Fixes the lowest atom.", "on load", needs="n_atoms")]
     v_max: Annotated[Finite | None, Option(None, "Fixes the highest atom.", "on load", needs="n_atoms")]
     n_quantiles: Annotated[Count | None, Option(None, "Learns this many quantiles of the return.", "never")]
+    implicit_quantiles: Annotated[
+        Flag | None, Option(None, "Draws the quantiles' levels anew for each pass.", "never", needs="n_quantiles")
+    ]
     noisy: Annotated[Flag, Option(False, "Explores with noise in the dense layers. ε then defaults to 0.", "never")]
     noisy_sigma: Annotated[
         Annotated[Finite, Field(gt=0)] | None, Option(None, "The noise's first scale σ₀: 0.5.", "never", needs="noisy")
@@ -295,7 +332,7 @@ TYPES = get_type_hints(_StockArguments, include_extras=True) | get_type_hints(Op
 OPTIONS: dict[str, Option] = {name: kind.__metadata__[-1] for name, kind in TYPES.items()}
 NAMES = tuple(OPTIONS)
 _OFF: dict[str, Any] = {name: None if option.default is None else False for name, option in OPTIONS.items()}
-_OFF |= {"branching": False, "conservative": 0.0}  # here None means a choice of ours
+_OFF |= {"branching": False, "coupled": False, "conservative": 0.0}  # here None means a choice of ours
 
 
 def read_option(name: str, value: object) -> Any:  # each option has its own type

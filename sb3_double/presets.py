@@ -7,8 +7,11 @@ from typing import ClassVar, cast
 from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.settings import Draft, Rule, Values
 from sb3_double.settings.defaults import (
+    dials_of,
     exploration_max_steps,
+    explores_by_itself,
     has_gru,
+    has_many_actions,
     learning_rate,
     observation_kind,
     planned_steps,
@@ -16,6 +19,7 @@ from sb3_double.settings.defaults import (
     updates_per_step,
 )
 
+_MANY_JOINTS = 3
 _UPDATES_IN_SHORT_RUNS = (6_250, 4.0), (12_500, 2.0), (25_000, 1.0), (50_000, 0.5)
 """The updates for each step, in a run of at most so many steps."""
 
@@ -48,13 +52,27 @@ def _auto_waiting(settings: Draft) -> bool:
 
 
 def _auto_hold(settings: Draft) -> int:
-    """Held actions reach far states, but a real plant should not meet them after offline learning."""
-    return 1 if settings.plan.follows_offline else 100
+    """Held actions reach far states. But they topple a walker, and a plant should not meet them after a log."""
+    return 1 if settings.plan.follows_offline or settings.coupled else 100
+
+
+def _has_many_joints(settings: Draft) -> bool:
+    return observation_kind(settings) == "vectors" and dials_of(settings).is_ordered.sum() >= _MANY_JOINTS
+
+
+def _auto_width(settings: Draft) -> int:
+    """256 for pictures and for many continuous dials, and else 128."""
+    return 256 if observation_kind(settings) == "pictures" or _has_many_joints(settings) else 128
+
+
+def _auto_exploration(settings: Draft) -> object:
+    """By the kind of observation. With many continuous dials, random play soon has no more to show."""
+    return 0.1 if _has_many_joints(settings) else _ByKind(vectors=0.2, grids=0.5, pictures=0.1)(settings)
 
 
 def _auto_final_eps(settings: Draft) -> float:
     """0.05 for vectors, 0.01 for grids and pictures, and 0 where noisy layers explore."""
-    return 0.0 if settings.noisy else 0.05 if observation_kind(settings) == "vectors" else 0.01
+    return 0.0 if explores_by_itself(settings) else 0.05 if observation_kind(settings) == "vectors" else 0.01
 
 
 def _auto_exploration_limit(settings: Draft) -> object:
@@ -85,8 +103,9 @@ def _auto_decay(settings: Draft) -> object:
 
 
 def _auto_buffer(settings: Draft) -> object:
-    """Old steps hold the agent back, but a run with many updates for each step needs them all."""
-    return _ByKind(vectors=1.0 if settings.updates_per_step > 0.25 else 0.33, grids=0.6, pictures=0.4)(settings)
+    """Old steps hold the agent back, but many actions, or many updates for each step, need them all."""
+    needs_all = settings.updates_per_step > 0.25 or has_many_actions(settings)
+    return _ByKind(vectors=1.0 if needs_all else 0.33, grids=0.6, pictures=0.4)(settings)
 
 
 def _is_hurried(settings: Draft) -> bool:
@@ -125,12 +144,12 @@ class AutoDQN(ComposedDQN):
         "overlap": True,
         "n_atoms": Rule(_auto_atoms),
         "explore_until_reward": Rule(_auto_waiting),
-        "exploration_final_eps": Rule(_auto_final_eps, follows=("noisy",)),
+        "exploration_final_eps": Rule(_auto_final_eps, follows=("noisy", "acting")),
         "exploration_max_steps": Rule(_auto_exploration_limit, "run", follows=("exploration_fraction",)),
-        "exploration_fraction": Rule(_ByKind(vectors=0.2, grids=0.5, pictures=0.1)),
+        "exploration_fraction": Rule(_auto_exploration),
         "buffer_fraction": Rule(_auto_buffer, "run"),
         "weight_decay": Rule(_auto_decay, "run", follows=("updates_per_step", "train_freq", "gradient_steps")),
-        "width": Rule(_ByKind(vectors=128, grids=128, pictures=256)),
+        "width": Rule(_auto_width),
     }
 
 
@@ -171,6 +190,52 @@ class ClippedDoubleDQN(ComposedDQN):
     preset: ClassVar[Values] = {"n_estimators": 2, "shared_batch": True, "target_rule": "min_of_max"}
 
 
+class MaxminDQN(ComposedDQN):
+    """Maxmin DQN (Lan, Pan, Fyshe and White 2020): acts on, and bootstraps from, the lowest of its estimators."""
+
+    preset: ClassVar[Values] = {
+        "n_estimators": 2,
+        "shared_batch": True,
+        "one_learner": True,
+        "target_rule": "maxmin",
+        "acting": "min",
+    }
+
+
+class AveragedDQN(ComposedDQN):
+    """Averaged DQN (Anschel, Baram and Shimkin 2017): bootstraps from the mean of its last target copies."""
+
+    preset: ClassVar[Values] = {"n_targets": 5}
+
+
+class EBQL(ComposedDQN):
+    """Ensemble bootstrapped Q-learning (Peer, Tessler, Merlis and Meir 2021).
+
+    Each member learns from its own minibatch. It picks the next action, and the others' target copies value it.
+    """
+
+    preset: ClassVar[Values] = {"n_estimators": 5, "selector": "online"}
+
+
+class BootstrappedDQN(ComposedDQN):
+    """Bootstrapped DQN with random priors (Osband, Aslanides and Cassirer 2018): one member plays each episode."""
+
+    preset: ClassVar[Values] = {
+        "n_estimators": 10,
+        "shared_batch": True,
+        "target_rule": "own",
+        "acting": "episode",
+        "bootstrap_probability": 0.5,
+        "prior_scale": 5.0,
+    }
+
+
+class IQN(ComposedDQN):
+    """Implicit quantile networks (Dabney, Ostrovski, Silver and Munos 2018): learns the return at any level."""
+
+    preset: ClassVar[Values] = {"n_quantiles": 16, "implicit_quantiles": True}
+
+
 class C51(ComposedDQN):
     """Categorical DQN (Bellemare, Dabney and Munos 2017): learns the return's distribution on 51 atoms."""
 
@@ -203,6 +268,11 @@ AGENTS: dict[str, type[ComposedDQN]] = {
     "dn_ddql": DNDDQL,
     "dh_ddql": DHDDQL,
     "clipped_double_dqn": ClippedDoubleDQN,
+    "maxmin_dqn": MaxminDQN,
+    "averaged_dqn": AveragedDQN,
+    "ebql": EBQL,
+    "bootstrapped_dqn": BootstrappedDQN,
+    "iqn": IQN,
     "c51": C51,
     "rainbow": Rainbow,
 }

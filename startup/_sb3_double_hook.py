@@ -19,6 +19,11 @@ AGENTS = (
     "clipped_double_dqn",
     "dh_ddql",
     "dn_ddql",
+    "maxmin_dqn",
+    "averaged_dqn",
+    "ebql",
+    "bootstrapped_dqn",
+    "iqn",
     "c51",
     "rainbow",
 )

@@ -24,10 +24,11 @@ class Shrinking(Objective):
 
 SPACES = {"vector": VECTOR, "image": IMAGE, "grid": GRID, "dict": DICT, "nested": NESTED}
 CHOICES = {
-    "agent": list(AGENTS),
+    # The other agents differ from these only by options that each case sets anyway.
+    "agent": [name for name in AGENTS if name not in ("composed_dqn", "dueling_dqn", "c51", "rainbow", "ebql")],
     "space": list(SPACES),
     "n_envs": [1, 3],
-    "actions": [{}, {"branching": False}, {"branching": True}],
+    "actions": [{}, {"branching": False}, {"branching": True}, {"branching": True, "coupled": False}],
     "extras": [
         {},
         {"longest_hold": 10, "end_stuck_holds": True, "explore_until_reward": True},
@@ -46,8 +47,9 @@ CHOICES = {
         {"n_estimators": 2, "shared_batch": True, "identical_init": False},
         {"n_estimators": 2, "shared_batch": False, "partition": "transition"},
         {"n_estimators": 2, "shared_batch": False, "partition": "episode"},
+        {"n_estimators": 3, "target_rule": "redq", "acting": "vote", "n_targets": 2},
     ],
-    "returns": [{"n_atoms": None}, {"n_atoms": None, "loss": "huber"}, {"n_atoms": 5}, {"n_quantiles": 4}],
+    "returns": [{"n_atoms": None}, {"n_atoms": None, "n_quantiles": None, "loss": "huber"}, {"n_atoms": 5}, {"n_quantiles": 4}],
     "dueling": [False, "mean", "max"],
     "prioritized": [False, "proportional", "rank"],
     "n_steps": [1, 3],

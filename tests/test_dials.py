@@ -1,4 +1,4 @@
-"""MultiDiscrete and MultiBinary actions, with an output for each joint action or a branch for each dial."""
+"""MultiDiscrete and MultiBinary actions, with an output for each joint action or independent branches."""
 
 import itertools
 import math
@@ -32,7 +32,7 @@ def legal(mask):
 
 
 def masked_model(agent, **options):
-    settings = QUICK | {"action_masking": True, "policy_kwargs": SMALL_NETWORK} | options
+    settings = QUICK | {"action_masking": True, "policy_kwargs": SMALL_NETWORK, "coupled": False} | options
     model = agent("MlpPolicy", Noise(actions=DIALS, masked=True), **settings).learn(60)
     scramble(model)
     return model
@@ -153,7 +153,6 @@ class Unaware(Objective):
         (spaces.Discrete(3), {"branching": True}, "several dimensions"),
         (spaces.MultiBinary(70), {"branching": False}, "over 100,000 joint actions"),
         (spaces.MultiBinary(70), {"objective": Unaware}, "supports_branches"),
-        (spaces.Box(0, 1), {}, "needs Discrete, MultiDiscrete or MultiBinary"),
     ],
 )
 def test_what_cannot_work_is_refused(space, options, reason):

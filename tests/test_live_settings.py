@@ -41,6 +41,9 @@ LIVE = {
     "longest_hold": 20,
     "weight_decay": 1.0,
     "updates_per_step": 0.5,
+    "acting": "episode",
+    "one_learner": True,
+    "bootstrap_probability": 0.5,
 }
 # These leave the weights of this run alone, and have tests of their own.
 WITHOUT_EFFECT_ON_WEIGHTS = {

@@ -55,13 +55,12 @@ def test_summary_equals_a_slow_loop():
             means = [mean + rate * (step - mean) for mean, rate in zip(means, (1 / 4, 1 / 16, 1 / 64), strict=True)]
         wanted = np.array([*recent, steps[0], *means, np.sum(steps, 0)])
         wanted[1:4, 4:7] -= np.array(recent)[:3, 4:7]  # quantities count by their changes
-        wanted[5:8, 4:7] -= np.array([recent[0], *means[:2]])[:, 4:7]
-        features = model.q_net.recall(th.from_numpy(state[0])).summary.sinh()
+        features = model.q_net.recalled(th.from_numpy(state[0])).summary.sinh()
         np.testing.assert_allclose(features.view(9, 10), wanted, atol=1e-4)
 
 
 def test_core_is_torchs_gru():
-    core, cell = build("gru").q_net.core, th.nn.GRUCell(64, 64)
+    core, cell = build("gru").q_net.recall.core, th.nn.GRUCell(64, 64)
     inputs, hidden = th.randn(1, 5, 6), th.randn(1, 5, 64)
     weights = core.gates.weight[0], 0.3 * core.recurrent[0].T, core.gates.bias[0, :, 0], th.zeros(192)
     cell.load_state_dict(dict(zip(cell.state_dict(), weights, strict=True)))
@@ -198,7 +197,7 @@ def test_a_dropped_or_foreign_state_is_loud():
     ],
 )
 def test_true_picks_by_the_observation(space, has_summary, has_core):
-    network = build(True, space, agent=AutoDQN).learn(60).q_net
+    network = build(True, space, agent=AutoDQN).learn(60).q_net.recall
     assert (network.summary is not None, network.core is not None) == (has_summary, has_core)
 
 

@@ -51,11 +51,14 @@ VALUES = LIVE | {
     **{"evaluation_eps": 0.5, "prioritized": "rank", "n_atoms": 5, "v_min": -2.0, "v_max": 2.0, "n_quantiles": 3},
     **{"noisy": True, "noisy_sigma": 0.3, "action_masking": True, "compile": False, "eager": True},
     **{"compress_frames": True, "gamma_candidates": [0.5, 0.9], "greedy_returns": True, "overlap": True},
-    **{"memory": True, "memory_window": 4},
+    **{"memory": True, "memory_window": 4, "coupled": False, "bins": 3, "n_targets": 2, "prior_scale": 1.0},
+    "implicit_quantiles": True,
 }
 TWO = {"n_estimators": 2}
 CONTEXTS = {
     **dict.fromkeys(("target_rule", "shared_layers", "identical_init", "shared_batch", "partition"), TWO),
+    **dict.fromkeys(("acting", "one_learner", "bootstrap_probability"), TWO),
+    "implicit_quantiles": {"n_quantiles": 3},
     **{name: {"prioritized": True} for name in ("priority_alpha", "priority_beta", "priority_beta_steps")},
     **{name: {"n_atoms": 5, "v_min": -1.0, "v_max": 1.0} for name in ("v_min", "v_max")},
     "objective_kwargs": {"objective": Halving},

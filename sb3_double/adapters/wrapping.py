@@ -15,7 +15,6 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
 
 from sb3_double.adapters.gymnasium_vector import GymnasiumVecEnv
 from sb3_double.adapters.workers import protect_last_observations, quicken_copies
-from sb3_double.learning.actions import ACTION_SPACES
 from sb3_double.networks.nesting import flat_space, flattened, is_nested, require_arrays
 
 
@@ -102,9 +101,4 @@ def as_vec_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecE
             "whose step makes that player's move and then the other players' moves."
         )
     vec_env = BaseAlgorithm._wrap_env(env, verbose, monitor_wrapper)  # noqa: SLF001
-    if not isinstance(vec_env.action_space, ACTION_SPACES):
-        raise ValueError(
-            f"Q-learning needs Discrete, MultiDiscrete or MultiBinary actions, not {vec_env.action_space}. "
-            "Cut continuous actions into steps, or use SB3's SAC or TD3."
-        )
     return quicken_copies(protect_last_observations(vec_env))

@@ -194,8 +194,7 @@ class ComposedDQN(TrainingLoop):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        actions = self.parts.actor.explore(*self.parts.collector.look(), learning_starts)
-        return actions, actions.copy()  # a wrapper may write into the one that it gets
+        return self.parts.actor.explore(*self.parts.collector.look(), learning_starts)
 
     def train(self, gradient_steps: int, batch_size: int = 100) -> None:
         with self.parts.workload.threads_for(batch_size):
@@ -270,7 +269,7 @@ class ComposedDQN(TrainingLoop):
     def action_value(
         self,
         observation: Observation,
-        action: ArrayLike,
+        action: object,
         state: State = None,
         episode_start: ArrayLike | None = None,
         action_masks: ArrayLike | None = None,

@@ -39,7 +39,16 @@ def from_dqn(cls: type[Agent], dqn: DQN, env: GymEnv | str | None, changes: Valu
     settings = resolve(
         {"n_estimators": model.settings.n_estimators} | changes, model.settings.presets, task, Plan(), kept
     )
-    for name in ("dueling", "n_atoms", "n_quantiles", "shared_bias", "standardize", "layer_norm", "memory"):
+    for name in (
+        "dueling",
+        "n_atoms",
+        "n_quantiles",
+        "shared_bias",
+        "standardize",
+        "layer_norm",
+        "memory",
+        "prior_scale",
+    ):
         if value := getattr(settings, name):
             raise ValueError(f"A DQN's weights do not fit a network with {name}={value!r}.")
 
@@ -50,7 +59,8 @@ def from_dqn(cls: type[Agent], dqn: DQN, env: GymEnv | str | None, changes: Valu
     parts.run.change(settings, changes)
     model.adopt(parts)
     _copy_weights(dqn.q_net, model.q_net)
-    _copy_weights(dqn.q_net_target, model.q_net_target)
+    for target in model.learner.policy.networks[1:]:
+        _copy_weights(dqn.q_net_target, target)
     if dqn.replay_buffer is not None and dqn.n_envs == n_envs and not settings.action_masking:
         copy_transitions(dqn.replay_buffer, parts.replay.buffer)
     return model

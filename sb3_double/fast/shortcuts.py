@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Iterator
-from functools import partial
 from types import NoneType
 from typing import Any, cast
 
@@ -18,6 +17,7 @@ from sb3_double.fast.cuda_graph import using_cuda
 from sb3_double.fast.proven import Proven
 from sb3_double.learning.batch import Batch, Noise
 from sb3_double.learning.loss import Errors, Loss
+from sb3_double.learning.recordable import is_recordable
 from sb3_double.learning.targets import RULES
 from sb3_double.networks.plain import has_only_plain_layers
 from sb3_double.networks.q_network import QNetwork
@@ -39,7 +39,7 @@ class Shortcuts:
         self._acting = threading.Lock()  # threads that call `predict` would share a recording's memory
         space = online.observation_space
         self._keys = list(space) if isinstance(space, spaces.Dict) else None
-        self.recorded_scores = Proven(self._scores, online, partial(_is_recordable, online))
+        self.recorded_scores = Proven(self._scores, online, self._can_record_scores)
         self.recorded_gradients = Proven(
             self._flat_gradients, loss, self._can_record_update, loss.trained_parameters, compiled
         )
@@ -86,10 +86,14 @@ class Shortcuts:
     def step(self, optimizer: th.optim.Optimizer) -> bool:
         return step_if_plain_adam(optimizer)
 
+    def _can_record_scores(self) -> bool:
+        acting = self._online.readout.acting
+        return _is_recordable(self._online) and (isinstance(acting, str) or is_recordable(acting))
+
     def _can_record_update(self) -> bool:
         loss, self._weights = self._loss, self._loss.trained_parameters()
         # A user's objective or rule may keep state in Python, which a recording would freeze.
-        is_plain = has_only_plain_layers(loss.objective) and loss.rule in RULES.values()
+        is_plain = has_only_plain_layers(loss.objective) and (loss.rule in RULES.values() or is_recordable(loss.rule))
         # Fused optimizers pair a weight's and its gradient's elements by their order in memory.
         is_in_order = all(weight.is_contiguous() for weight in self._weights.values())
         return is_plain and is_in_order and _is_recordable(self._online) and _is_recordable(cast(QNetwork, loss.target))

@@ -151,8 +151,8 @@ def _without_imports(values: Values) -> Values:
     require_proper_classes(values)
     require_proper_classes(values["policy_kwargs"])
     values = dict(values)
-    for name in ("target_rule", "objective"):
-        if isinstance(value := values.get(name), str) and value not in RULES:
+    for name in ("target_rule", "objective", "acting"):
+        if isinstance(value := values.get(name), str) and "." in value:
             values[name] = Withheld({"$": "import", "name": value})
         elif isinstance(value, type):
             values[name] = Withheld(class_record(value))

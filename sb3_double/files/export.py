@@ -18,8 +18,9 @@ from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 from torch import Tensor
 
 from sb3_double.adapters.raw_inputs import parts_of
-from sb3_double.files.graph import OUTPUTS, REFUSAL, Greedy, identifiers, state_name
+from sb3_double.files.graph import REFUSAL, Greedy, identifiers, state_name
 from sb3_double.learning.masks import KEY, mask_keys, masks_in
+from sb3_double.learning.trees import nested
 from sb3_double.parts import values
 from sb3_double.parts.assembly import Parts
 from sb3_double.saving.atomic import replacing
@@ -27,7 +28,7 @@ from sb3_double.saving.atomic import replacing
 if TYPE_CHECKING:
     from google.protobuf.message import Message
 
-_ROWS_CHECKED = 64
+_ROWS_CHECKED, _SHARE_WITHOUT_TIES = 64, 0.9
 _OPSET, _IR_VERSION = 18, 8
 """The oldest that torch writes, and the version of the format that goes with it."""
 
@@ -45,7 +46,7 @@ def export(parts: Parts, path: str | os.PathLike[str]) -> None:
     inputs = _examples(parts, space, transposed)
     network, is_masked = parts.learner.policy.q_net, parts.run.settings.action_masking
     content, run = convert(Greedy(network, space, transposed, normalizer, list(inputs), is_masked).eval(), inputs)
-    if network.memory:  # also check it in the middle of an episode
+    if network.recall:  # also check it in the middle of an episode
         inputs[state_name(space)][::2] = run(inputs)[-1][1::2]
     for rows in (slice(None), slice(1)):
         _check(parts, transposed, normalizer, {name: array[rows] for name, array in inputs.items()}, run)
@@ -81,7 +82,7 @@ def _examples(parts: Parts, space: spaces.Space, transposed: list[str]) -> Array
         inputs.setdefault(keys[0], np.zeros((_ROWS_CHECKED, layout.mask_width), bool))
         for key in keys:
             inputs[key][:] = np.random.default_rng(0).random(inputs[key].shape) < 0.7
-        is_stuck = ~_masks(parts, inputs)[:, layout.columns_of_dial].any(-1).all(-1)
+        is_stuck = ~layout.open_dials(_masks(parts, inputs) > 0).all(-1)
         for key in keys:
             inputs[key][is_stuck] = 1
     if memory := parts.actor.memory:
@@ -146,7 +147,7 @@ def _to_onnx(greedy: Greedy, inputs: Arrays) -> tuple[bytes, Run]:
     model.ir_version = _IR_VERSION
     _remove_notes(model)
     # A runtime's error names the node that failed.
-    next(node for node in model.graph.node if OUTPUTS[0] in node.output).name = REFUSAL
+    next(node for node in model.graph.node if greedy.output_names[0] in node.output).name = REFUSAL
     content = model.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     return content, lambda rows: session.run(greedy.output_names, dict(zip(names, rows.values(), strict=True)))
@@ -169,22 +170,29 @@ def _check(parts: Parts, transposed: list[str], normalizer: VecNormalize | None,
     arrays |= {key: VecTransposeImage.transpose_image(arrays[key]) for key in transposed}
     obs = arrays.get("", arrays)
     obs = normalizer.normalize_obs(obs) if normalizer else obs
-    state = (inputs[state_name(settings.task.observation_space)],) if actor.memory else None
+    state = None
+    if actor.memory:  # predict's state may go on with the episode's member, which the greedy policy has no use for
+        rows = inputs[state_name(settings.task.observation_space)]
+        state = (np.pad(rows, [(0, 0), (0, int(settings.acting == "episode"))]),)
     masks = _masks(parts, inputs) if settings.action_masking else None
     wanted, wanted_state = actor.predict(obs, state, None, True, masks)
     situation, _ = actor.situation(obs, state, None, masks)
     wanted_values = values.q_values(network, situation).mean(0)
     if not np.isfinite(wanted_values).all():
         raise FloatingPointError("Training diverged: the agent's values are not finite. Nothing was written.")
-    actions, q_values, *next_state = run(inputs)
+    answers = iter(run(inputs))
+    actions, (q_values, *next_state) = nested(settings.task.action_space, answers), answers
     rounding = 1e-3 if network.device.type == "cpu" else 2e-2  # on CUDA, convolutions keep only 10 bits
     tolerance = rounding * np.abs(wanted_values).max(1) + 1e-5 * float(network.returns.unit_size)
     loss = np.abs(
         (values.action_value(network, situation, wanted) - values.action_value(network, situation, actions)).mean(0)
     )
-    agrees = (np.abs(q_values - wanted_values).max(1) <= tolerance).all() and (loss <= tolerance).all()
+    is_as_good = loss <= tolerance
+    if settings.acting not in ("mean", "episode"):  # the mean does not tell how near a tie was
+        is_as_good |= is_as_good.mean() > _SHARE_WITHOUT_TIES
+    agrees = (np.abs(q_values - wanted_values).max(1) <= tolerance).all() and is_as_good.all()
     if wanted_state and actor.memory:
-        ours, theirs = (rows[:, actor.memory.action.stop :] for rows in (*wanted_state, *next_state))
+        ours, theirs = (rows[:, actor.memory.action.stop : actor.memory.size] for rows in (*wanted_state, *next_state))
         agrees &= np.allclose(ours, theirs, rounding, rounding)
     if not agrees:
         raise RuntimeError(

@@ -16,12 +16,11 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 
 from sb3_double.adapters.raw_inputs import parts_of
-from sb3_double.learning.actions import dials
+from sb3_double.learning.dials import dials
 from sb3_double.learning.masks import KEY, mask_keys, masks_in
+from sb3_double.learning.trees import name_of
 from sb3_double.networks.q_network import QNetwork
 
-OUTPUTS = "action", "q_values"
-NEXT_STATE = "next_state"
 REFUSAL = "An observation is not finite or is outside its space, or a mask allows no action"
 
 
@@ -81,8 +80,10 @@ class Greedy(nn.Module):
     ) -> None:
         super().__init__()
         self.network, self.space, self.is_masked = copy.deepcopy(network).cpu().requires_grad_(False), space, is_masked
-        self.output_names = [*OUTPUTS, NEXT_STATE] if network.memory else [*OUTPUTS]
-        self.action_dtype = th.from_numpy(np.zeros(0, network.layout.dtype)).dtype
+        parts = network.layout.dials.parts
+        self.output_names = [name_of(("action", *part.path)) for part in parts] + ["q_values"]
+        self.output_names += ["next_state"] if network.recall else []
+        self.dtypes = [th.from_numpy(np.zeros(0, part.space.dtype)).dtype for part in parts]
         self.register_buffer("worst", th.tensor(-th.inf))  # as a tensor, since torch 2.8 cannot write such a number
         self.register_buffer("unknown", th.tensor(th.nan))
         self.parts = {key: _Input(part, key in transposed) for key, part in parts_of(space).items()}
@@ -107,23 +108,29 @@ class Greedy(nn.Module):
             obs[key], own_checks = part(raw[key])
             checks += own_checks
         network, rows = self.network, obs.get("", obs)
-        layout, memory = network.layout.on(self.worst.device), network.memory and network.memory.on(self.worst.device)
+        layout, memory = (
+            network.layout.on(self.worst.device),
+            network.recall and network.recall.memory.on(self.worst.device),
+        )
         memories = memory.see(raw[state_name(self.space)], rows) if memory else None
-        made = network.run(network.preprocess(rows), 1, None, network.recall(memories))
-        values = scores = network.returns.mean(network.outputs_of(made)).mean(0)
-        checks.append(values.isfinite())
+        made, legal = network.run_on(rows, memories), None
         if self.is_masked:
             masks = (masks_in(raw, self.space, layout.space) if mask_keys(self.space) else raw[KEY]).float()
-            checks += [masks >= 0, masks[:, layout.columns_of_dial].sum(-1) > 0]
-            scores = values.where(layout.legal_outputs(masks > 0), self.worst)
+            checks += [masks >= 0, layout.open_dials(masks > 0)]
+            legal = layout.legal_outputs(masks > 0)[None]
+        values = network.returns.mean(network.readout.acting_outputs(made, legal)).mean(0)
+        checks.append(values.isfinite())
         is_valid = th.cat([check.unsqueeze(1).flatten(1) for check in checks], 1).all(1)
-        action = layout.action_of(choice := layout.best(scores)).to(self.action_dtype)
-        q_values = layout.as_action_values(values).where(is_valid[:, None], self.unknown)
-        answer = dict(zip(OUTPUTS, (_unless_invalid(action, is_valid), q_values), strict=True))
+        scores = network.readout.scores(made, legal)
+        positions = layout.positions_of(layout.best(scores if legal is None else scores.where(legal[0], self.worst)))
+        actions = [part.on(positions.device).actions_of(positions) for part in layout.dials.parts]
+        answers = [
+            _unless_invalid(action.to(dtype), is_valid) for action, dtype in zip(actions, self.dtypes, strict=True)
+        ]
+        answers.append(layout.as_action_values(values).where(is_valid[:, None], self.unknown))
         if memory and memories is not None:
-            hidden = None if made.state is None else th.cat([*made.state], 1)
-            answer[NEXT_STATE] = memory.after(memories, layout.positions_of(choice), hidden)
-        return answer
+            answers.append(memory.after(memories, positions, None if made.state is None else th.cat([*made.state], 1)))
+        return dict(zip(self.output_names, answers, strict=True))
 
 
 def _unless_invalid(rows: Tensor, is_valid: Tensor) -> Tensor:

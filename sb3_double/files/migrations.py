@@ -13,8 +13,10 @@ _CHOSEN_FOR_EACH_RUN_IN_2 = {
     *("learning_rate", "learning_rate_steps", "train_freq", "gradient_steps", "learning_starts", "buffer_size"),
     *("target_update_interval", "longest_hold", "exploration_initial_eps", "exploration_max_steps"),
 }
-_ADDED_IN_3 = {"updates_per_step": 0.25, "greedy_returns": False, "gamma_candidates": None, "overlap": False}
-_ADDED_IN_3 |= {"memory": False, "memory_window": None}
+_ADDED_IN_3: Values = {"updates_per_step": 0.25, "greedy_returns": False, "gamma_candidates": None, "overlap": False}
+_ADDED_IN_3 |= {"memory": False, "memory_window": None, "bins": None, "coupled": False}
+_ADDED_IN_3 |= {"acting": "mean", "n_targets": 1, "bootstrap_probability": 1.0, "one_learner": False}
+_ADDED_IN_3 |= {"prior_scale": None, "implicit_quantiles": None}
 _COUNTERS_IN_2 = {"num_timesteps": "step", "total_timesteps": "last_step", "exploration_rate": "epsilon"}
 
 

@@ -1,58 +1,64 @@
-"""How a task's actions map to a network's outputs.
+"""How a task's dials map to a network's outputs.
 
-A dial is one dimension of an action. Either each combination of the dials' positions has an output, or each dial has a
-branch: an output for each of its positions. The value of an action is then the mean of its positions' outputs.
+Either each combination of the dials' positions has an output, or each dial has a branch: an output for each of its
+positions. Branches are in a chain, where each depends on those before it, or independent, where the value of an action
+is the mean of its positions' outputs.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 
+from sb3_double.learning.dials import Bins, Dials, dials
 from sb3_double.learning.masks import read_masks
 from sb3_double.learning.tables import Tables
-
-ACTION_SPACES = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
-
-
-def dials(space: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Each dial's number of positions, and its first position."""
-    if isinstance(space, spaces.MultiBinary):
-        return np.full(n_dials := math.prod(space.shape), 2), np.zeros(n_dials, np.int64)
-    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
-    return np.ravel(sizes).astype(np.int64), np.ravel(space.start).astype(np.int64)
-
-
-def count_actions(space: Any) -> int:
-    return math.prod(dials(space)[0].tolist())
 
 
 class ActionLayout(Tables):
     """A *choice* is `[..., branches]`: one output from each. Without branching, all outputs are one branch."""
 
-    def __init__(self, space: Any, branching: bool = False) -> None:
-        sizes, starts = dials(space)
-        self.space, self.shape, self.dtype, self.mask_width = space, space.shape, space.dtype, int(sizes.sum())
-        self.sizes, self.starts, self.is_ordered = sizes, starts, np.zeros(len(sizes), bool)
-        self.n_dials, self.n_branches = len(sizes), len(sizes) if branching else 1
-        self.n_outputs = self.mask_width if branching else count_actions(space)
-        # All dials' positions, laid end to end as in a mask, are the columns.
+    def __init__(self, space: spaces.Space, branching: bool = False, bins: Bins = None, coupled: bool = False) -> None:
+        self.space, self.dials = space, Dials(space, bins)
+        sizes, self.starts = dials(stored := self.dials.stored_space)
+        self.sizes, self.shape, self.dtype = sizes, stored.shape or (), stored.dtype
+        self.n_dials, self.n_branches, n_columns = len(sizes), len(sizes) if branching else 1, int(sizes.sum())
+        self.n_outputs = n_columns if branching else self.dials.n_joint
+        self.is_joint, self.is_chained = self.n_dials > self.n_branches, coupled and self.n_branches > 1
+        # All dials' positions, laid end to end, are the columns.
         self.offsets: Any = sizes.cumsum() - sizes
-        self.position_of_column: Any = np.arange(self.mask_width) + np.repeat(starts - self.offsets, sizes)
         self.dial_of_column: Any = np.repeat(np.arange(len(sizes)), sizes)
+        positions = np.arange(n_columns) - self.offsets[self.dial_of_column]
+        self.stored_of_column: Any = positions + self.starts[self.dial_of_column]
         self.columns_of_dial: Any = self.offsets[:, None] + np.minimum(np.arange(sizes.max()), sizes[:, None] - 1)
         """A short dial repeats its last column."""
-        self.is_joint = self.n_dials > self.n_branches
+        self.padded_place_of_column: Any = self.dial_of_column * sizes.max() + positions
+        self.is_always_legal: Any = self.dials.is_ordered[self.dial_of_column]
+        self.mask_entry_of_column: Any = np.maximum((~self.is_always_legal).cumsum() - 1, 0)
+        self.mask_width = int((~self.is_always_legal).sum())
         if self.is_joint:
             self.strides: Any = self.n_outputs // sizes.cumprod()
             self.columns_of_output: Any = np.arange(self.n_outputs)[:, None] // self.strides % sizes + self.offsets
         super().__init__()
 
+    @property
+    def position_of_column(self) -> np.ndarray:
+        """In the user's own units."""
+        return np.concatenate([part.values for part in self.dials.parts])
+
+    def legal_columns(self, masks: Any) -> Any:
+        """From masks that have each discrete dial's positions end to end, as in sb3-contrib."""
+        is_whole = self.mask_width == len(self.is_always_legal)
+        return masks if is_whole else masks[..., self.mask_entry_of_column] | self.is_always_legal
+
     def legal_outputs(self, masks: Any) -> Any:
-        """From masks that have each dial's positions end to end, as in sb3-contrib."""
-        return masks[..., self.columns_of_output].all(-1) if self.is_joint else masks
+        legal = self.legal_columns(masks)
+        return legal[..., self.columns_of_output].all(-1) if self.is_joint else legal
+
+    def open_dials(self, masks: Any) -> Any:
+        """`[rows, dials]`: true where a dial has a legal position."""
+        return self.legal_columns(masks)[:, self.columns_of_dial].sum(-1) > 0
 
     def best(self, values: Any) -> Any:
         """The choice with the highest of these `[..., outputs]`."""
@@ -61,28 +67,42 @@ class ActionLayout(Tables):
         return values[..., self.columns_of_dial].argmax(-1) + self.offsets
 
     def choice_of(self, positions: Any) -> Any:
-        """:param positions: `[..., dials]`, each counted from 0"""
+        """:param positions: `[..., dials]`"""
         return (positions * self.strides).sum(-1)[..., None] if self.is_joint else positions + self.offsets
 
-    def positions_of(self, choice: Any) -> Any:
-        return (self.columns_of_output[choice[:, 0]] if self.is_joint else choice) - self.offsets
+    def _columns_of(self, choice: Any) -> Any:
+        return self.columns_of_output[choice[:, 0]] if self.is_joint else choice
 
-    def action_of(self, choice: Any) -> Any:
+    def positions_of(self, choice: Any) -> Any:
+        return self._columns_of(choice) - self.offsets
+
+    def stored_of(self, choice: np.ndarray) -> np.ndarray:
+        """`[rows, branches]` as the buffer keeps it."""
+        return self.stored_of_column[self._columns_of(choice)].reshape(-1, *self.shape).astype(self.dtype, copy=False)
+
+    def action_of(self, choice: np.ndarray) -> np.ndarray:
         """`[rows, branches]` as the task's own actions."""
-        columns = self.columns_of_output[choice[:, 0]] if self.is_joint else choice
-        return self.position_of_column[columns].reshape(-1, *self.shape)
+        is_stored_as_it_is = self.dials.stored_space is self.space
+        return self.stored_of(choice) if is_stored_as_it_is else self.dials.actions_of(self.positions_of(choice))
 
     def as_action_values(self, values: th.Tensor) -> th.Tensor:
         """Give each output of a branch the value of the action that takes it, with the other dials at their best."""
-        if self.n_branches == 1:
+        if self.n_branches == 1 or self.is_chained:
             return values
         highest = values[..., self.columns_of_dial].amax(-1)
         return highest.mean(-1, keepdim=True) + (values - highest[..., self.dial_of_column]) / self.n_branches
 
+    def as_branch_values(self, values: th.Tensor, legal: th.Tensor | None) -> th.Tensor:
+        """Stretch a chain's advantages, so that an action's value is the mean of its outputs here too."""
+        if not self.is_chained:
+            return values
+        highest = (values if legal is None else values.where(legal, -th.inf)).amax(-1, keepdim=True)
+        return highest + (values - highest) * self.n_branches
+
     def checked_masks(self, given: object, n_rows: int) -> np.ndarray:
         """As `read_masks`, for states in which the agent must act."""
         masks = read_masks(given, self.space, n_rows)
-        if not (is_open := np.logical_or.reduceat(masks, self.offsets, axis=1)).all():
+        if not (is_open := np.logical_or.reduceat(self.legal_columns(masks), self.offsets, axis=1)).all():
             row, dial = np.argwhere(~is_open)[0]
             where = f" for dimension {dial}" if self.n_dials > 1 else ""
             raise ValueError(f"action_masks allows no action{where} in environment {row}.")

@@ -22,7 +22,7 @@ class Batch(NamedTuple):
     discounts: Tensor
     """`[M, B]`: γ to the power of the window's length, or 0 after a termination"""
     weights: Tensor | None = None
-    """`[M, B]` importance weights"""
+    """`[M or estimators, B]`: importance weights, times any bootstrap masks"""
     next_masks: Tensor | None = None
     """`[M * B, positions of all dials]`, true where one is legal"""
     masks: Tensor | None = None
@@ -48,8 +48,10 @@ class Batch(NamedTuple):
 
 
 class Noise(NamedTuple):
-    """Independent draws for the three passes of a noisy network."""
+    """An update's random draws: for each of its three passes the layers' noise and the quantiles' levels."""
 
     prediction: Tensor | None = None
     online: Tensor | None = None
     target: Tensor | None = None
+    pair: Tensor | None = None
+    """Two of the estimators, for REDQ's rule"""

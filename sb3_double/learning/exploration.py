@@ -2,31 +2,77 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sb3_double.learning.actions import ActionLayout
 
+_NO_ROWS = np.zeros(0, np.int64)
+_NUDGES_PER_EPSILON = 8
+_NUDGE = 0.03
+"""Its standard deviation, as a share of a dial's range."""
+
+
+class Decision(NamedTuple):
+    choices: np.ndarray
+    explorers: np.ndarray
+    """The rows whose choice is not the greedy one."""
+    hidden: np.ndarray | None = None
+
 
 def epsilon_greedy(
-    score: Callable[[], np.ndarray],
+    score: Callable[[np.ndarray | None], np.ndarray],
     layout: ActionLayout,
     n_rows: int,
     epsilon: float,
     rng: np.random.Generator | None,
     legal: np.ndarray | None,
-) -> tuple[np.ndarray, Any]:
-    """Each row's choice, and the rows that explored. Each has its own coin. Without a generator, all are greedy.
+    has_core: bool = False,
+) -> Decision:
+    """Each row has its own coin. Without a generator, all are greedy.
 
-    :param score: gives `[rows, outputs]`, and is not called if every row explores
+    :param score: gives `[rows, outputs]` for the outputs that are allowed, and then any core's hidden state
     :param legal: true for each legal output
+    :param has_core: so `score` is called even if every row explores
     """
-    explorers = (rng.random(n_rows) < epsilon).nonzero()[0] if rng else ()
-    scores = score() if len(explorers) < n_rows else np.empty((n_rows, layout.n_outputs))
-    if rng and len(explorers):
-        scores[explorers] = rng.random((len(explorers), layout.n_outputs))
-    return layout.best(scores if legal is None else np.where(legal, scores, -np.inf)), explorers
+    explorers = (rng.random(n_rows) < epsilon).nonzero()[0] if rng else _NO_ROWS
+    if rng and len(explorers) and layout.is_chained and epsilon < 1:
+        scores = score(_with_random_dials(layout, n_rows, explorers, rng, legal))
+    else:
+        scores = score(legal) if len(explorers) < n_rows or has_core else np.empty((n_rows, layout.n_outputs))
+        if rng and len(explorers):
+            scores[explorers, : layout.n_outputs] = rng.random((len(explorers), layout.n_outputs))
+    scores, hidden = np.hsplit(scores, [layout.n_outputs]) if has_core else (scores, None)
+    return Decision(layout.best(scores if legal is None else np.where(legal, scores, -np.inf)), explorers, hidden)
+
+
+def _with_random_dials(
+    layout: ActionLayout, n_rows: int, explorers: np.ndarray, rng: np.random.Generator, legal: np.ndarray | None
+) -> np.ndarray:
+    """The outputs that are allowed, once each explorer has set one, all or any number of its dials at random.
+
+    The other dials respond to those, which is what a position's value in a chain stands for.
+    """
+    allowed = np.ones((n_rows, layout.n_outputs), bool) if legal is None else legal.copy()
+    random = layout.best(rng.random((len(explorers), layout.n_outputs)) + allowed[explorers])
+    coins, by_column = rng.random(random.shape), layout.dial_of_column
+    is_random = coins <= coins[np.arange(len(coins)), rng.integers(layout.n_dials, size=len(coins)), None]
+    allowed[explorers] &= ~is_random[:, by_column] | (random[:, by_column] == np.arange(layout.n_outputs))
+    return allowed
+
+
+def nudged(
+    layout: ActionLayout, choices: np.ndarray, explorers: np.ndarray, epsilon: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Move the ordered dials of some rows a little. Random positions seldom tell on which side of a peak one is."""
+    rows = (rng.random(len(choices)) < _NUDGES_PER_EPSILON * epsilon).nonzero()[0]
+    if not len(rows):
+        return choices, explorers
+    positions, spreads = layout.positions_of(choices[rows]), _NUDGE * layout.sizes * layout.dials.is_ordered
+    moved = (positions + np.rint(rng.normal(size=positions.shape) * spreads).astype(np.int64)).clip(0, layout.sizes - 1)
+    choices[rows] = layout.choice_of(moved)
+    return choices, np.union1d(explorers, rows[(moved != positions).any(1)])
 
 
 class Holds:
@@ -38,7 +84,12 @@ class Holds:
         self.has_seen_change = False
 
     def apply(
-        self, choices: np.ndarray, explorers: Any, legal: np.ndarray | None, longest: int, rng: np.random.Generator
+        self,
+        choices: np.ndarray,
+        explorers: np.ndarray,
+        legal: np.ndarray | None,
+        longest: int,
+        rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Go on with the holds that are still legal, and start one for each other row that explored.
 

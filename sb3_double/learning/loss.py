@@ -34,6 +34,7 @@ class Loss(nn.Module):
         self,
         online: Network,
         target: Network,
+        older_targets: nn.ModuleList,
         objective: Objective,
         selector: str,
         evaluator: str,
@@ -43,12 +44,13 @@ class Loss(nn.Module):
     ) -> None:
         super().__init__()
         self.online, self.target, self.objective = online, target, objective
+        self.older_targets = older_targets
         self.selector, self.evaluator, self.rule = selector, evaluator, find_rule(rule)
         self.conservative = conservative
         self.read_progress = _refuse_schedule if is_recordable(objective) else progress
 
     def trained_parameters(self) -> dict[str, nn.Parameter]:
-        return {name: weight for name, weight in self.named_parameters() if not name.startswith("target.")}
+        return {name: x for name, x in self.named_parameters() if not name.startswith(("target.", "older_targets."))}
 
     def step(self, batch: Batch, noise: Noise) -> Step:
         online: Any = self.online

@@ -7,17 +7,42 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from gymnasium import spaces
 
+from sb3_double.learning.dials import DISCRETE_SPACES, dials
 from sb3_double.learning.tables import Array, library_of
+from sb3_double.learning.trees import Path, at, leaves, name_of
 
 KEY = "action_mask"
 _EITHER = 2
 """Gymnasium's mask of a `MultiBinary` has one entry for each bit: the value that it must take, or this."""
 
 
+def _masked_parts(space: spaces.Space) -> list[tuple[Path, spaces.Space]]:
+    return [(path, leaf) for path, leaf in leaves(space) if isinstance(leaf, DISCRETE_SPACES)]
+
+
 def mask_width(space: spaces.Space) -> int:
-    if isinstance(space, spaces.MultiDiscrete):
-        return int(space.nvec.sum())
-    return int(space.n) if isinstance(space, spaces.Discrete) else 2 * math.prod(space.shape or ())
+    if isinstance(space, spaces.Discrete):
+        return int(space.n)
+    return sum(int(dials(leaf)[0].sum()) for _, leaf in _masked_parts(space))
+
+
+def _is_by_part(given: object) -> bool:
+    return isinstance(given, Mapping) or (isinstance(given, tuple) and not all(map(np.isscalar, given)))
+
+
+def _read_parts(given: object, space: spaces.Space, n_rows: int) -> np.ndarray:
+    """As Gymnasium masks a Dict or a Tuple. A part whose mask is None or absent allows all."""
+    found = []
+    for path, leaf in _masked_parts(space):
+        try:
+            own = at(given, path)
+        except (LookupError, TypeError):
+            own = None
+        found.append(None if own is None else read_masks(own, leaf, n_rows))
+    if all(own is None for own in found):
+        raise ValueError(f"The mask {given!r:.200} covers no discrete part of {space}.")
+    widths = [mask_width(leaf) for _, leaf in _masked_parts(space)]
+    return np.hstack([np.ones((n_rows, n), bool) if own is None else own for own, n in zip(found, widths, strict=True)])
 
 
 def read_masks(given: object, space: spaces.Space, n_rows: int) -> np.ndarray:
@@ -25,6 +50,11 @@ def read_masks(given: object, space: spaces.Space, n_rows: int) -> np.ndarray:
     width = mask_width(space)
     if type(given) is np.ndarray and given.dtype == bool and given.shape in ((n_rows, width), (n_rows * width,)):
         return given.reshape(n_rows, width).copy()  # the usual form, which is read several times in each step
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        if _is_by_part(given):
+            return _read_parts(given, space, n_rows)
+        if isinstance(given, list | np.ndarray) and len(given) == n_rows and _is_by_part(given[0]):
+            return np.vstack([_read_parts(row, space, 1) for row in given])
     try:
         rows = _rows(given, n_rows)
     except (ValueError, TypeError):
@@ -73,6 +103,8 @@ def masks_in(obs: Mapping[str, Array], space: spaces.Space, action_space: spaces
     """From a batch of flat observations of this space. They keep their type of number."""
     assert isinstance(space, spaces.Dict)
     keys, width = mask_keys(space), mask_width(action_space)
+    by_part = [f"{KEY}/{name_of(path)}" for path, _ in _masked_parts(action_space)]
+    keys = by_part if set(by_part) == set(keys) else keys  # in the action's order
     part = space[keys[0]]
     highest = part.high if isinstance(part, spaces.Box) else getattr(part, "nvec", 2) - 1
     has_bits = isinstance(action_space, spaces.MultiBinary) and np.all(highest == _EITHER)

@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 from torch import Tensor
 
-from sb3_double.learning.actions import ActionLayout, dials
+from sb3_double.learning.dials import Dials, dials
 from sb3_double.learning.tables import Array, Tables, library_of
 
 _N_RECENT = 4
@@ -76,17 +76,19 @@ class Memory(Tables):
     :param n_hidden: of all cores together
     """
 
-    def __init__(self, parts: Mapping[str, spaces.Space] | None, layout: ActionLayout, n_hidden: int) -> None:
+    def __init__(self, parts: Mapping[str, spaces.Space] | None, actions: Dials, n_hidden: int) -> None:
         self.keys, self.has_summary, self.n_hidden = list(parts or ()), parts is not None, n_hidden
         # A position is stored plus 1, so that 0 is no action.
-        of_action = np.where(layout.is_ordered, 0, layout.sizes), np.ones(layout.n_dials, np.int64)
+        of_action = np.where(actions.is_ordered, 0, actions.sizes), np.ones(len(actions.sizes), np.int64)
         of_step = np.hstack([*map(_columns_of, (parts or {}).values()), of_action])
         self.read_action, self.read_step = OneHot(*of_action), OneHot(*of_step)
-        self.action_gains: Any = np.where(layout.is_ordered, 1 / layout.sizes, 1).astype("f4")[self.read_action.sources]
+        self.action_gains: Any = np.where(actions.is_ordered, 1 / actions.sizes, 1).astype("f4")[
+            self.read_action.sources
+        ]
         self.step_size, width = of_step.shape[1] * self.has_summary, self.read_step.size * self.has_summary
 
         n_kept, n_running = _N_RECENT + 1, len(_RATES) + 1
-        ends = np.cumsum([1, layout.n_dials, n_kept * self.step_size, n_running * width, n_hidden]).tolist()
+        ends = np.cumsum([1, len(actions.sizes), n_kept * self.step_size, n_running * width, n_hidden]).tolist()
         self.action, self.kept, self.running, self.hidden = map(slice, ends, ends[1:])
         self.size = ends[-1]
         self.rates: Any = np.array([*_RATES, 1], np.float32)[:, None]
@@ -98,17 +100,12 @@ class Memory(Tables):
     def _plan_features(self, of_step: np.ndarray, n_kept: int, n_running: int) -> None:
         width = self.read_step.size
         self.read_summary = OneHot(*np.hstack([np.tile(of_step, n_kept), np.zeros((2, n_running * width), np.int64)]))
-        # A quantity changes little from step to step, and its changes are what the observation lacks.
-        newer = {lag: lag - 1 for lag in range(1, _N_RECENT)}
-        if MEANS:
-            newer |= {n_kept + index: n_kept + index - 1 if index else 0 for index in range(len(_RATES))}
-        blocks, is_quantity = np.arange(n_kept + n_running), ~self.read_step.is_class
-        self.baselines: Any = (
-            np.array([newer.get(block, 0) for block in blocks.tolist()])[:, None] * width + range(width)
-        ).ravel()
-        self.is_change: Any = np.outer(np.isin(blocks, [*newer]), is_quantity).ravel().astype(np.float32)
-        self.is_sum: Any = np.outer(blocks == blocks[-1], is_quantity).ravel().astype(np.float32)
+        blocks, is_quantity = np.arange(n_kept + n_running)[:, None], ~self.read_step.is_class
+        self.is_sum: Any = ((blocks == blocks[-1]) & is_quantity).ravel().astype(np.float32)
         self.places_in_step: Any = np.tile(np.arange(width), len(blocks))
+        # A quantity changes little from step to step, and its changes are what the observation lacks.
+        self.is_change: Any = ((blocks > 0) & (blocks < _N_RECENT) & is_quantity).ravel().astype(np.float32)
+        self.newer_places: Any = np.roll(np.arange(width * len(blocks)), width)
 
     def blank(self, n_rows: int) -> np.ndarray:
         return np.zeros((n_rows, self.size), np.float32)
@@ -144,7 +141,4 @@ class Memory(Tables):
         """:param usual: the features' means. A sum counts from there, or it would tell little more than the time."""
         features = self.read_summary(rows[:, self.kept.start : self.running.stop])
         drift = rows[:, :1] * (usual[:, self.places_in_step] * self.is_sum)
-        return features - features[:, self.baselines] * self.is_change - drift
-
-
-MEANS = True
+        return features - features[:, self.newer_places] * self.is_change - drift

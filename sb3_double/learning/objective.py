@@ -47,7 +47,8 @@ class Objective(nn.Module):
         where `predicted` holds logits and `target` probabilities.
         """
         is_scalar = predicted.dim() == 2
-        return step.returns.loss(*(x.unsqueeze(-1) if is_scalar else x for x in (predicted, target)))
+        predicted, target = (x.unsqueeze(-1) if is_scalar else x for x in (predicted, target))
+        return step.returns.loss(predicted, target, step.levels)
 
     def extra_loss(self, step: Step) -> Tensor | None:
         """A term to add: `[estimators, batch]`, which is weighted as the rows are, or a single number."""

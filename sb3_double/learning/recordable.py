@@ -1,6 +1,8 @@
-"""A user's word that a module does the same tensor operations at every call, which admits it to the fast path."""
+"""A user's word that code does the same tensor operations at every call, which admits it to the fast path."""
+
+from inspect import isfunction
 
 
-def is_recordable(module: object) -> bool:
+def is_recordable(code: object) -> bool:
     """A subclass must say so again, since it may add code of another kind."""
-    return vars(type(module)).get("recordable") is True
+    return vars(code if isfunction(code) else type(code)).get("recordable") is True

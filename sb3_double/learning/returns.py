@@ -111,8 +111,12 @@ class Returns(WithOptionalBuffers):
         """The target `reward + discount * next return`, for `scaled` rewards."""
         return th.addcmul(rewards.unsqueeze(-1), discounts.unsqueeze(-1), next_outputs)
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """One loss per row, not yet weighted."""
+    def mix(self, outputs: Tensor, weights: Tensor | float) -> Tensor:
+        """Over the first axis. Quantiles of one level are averaged, which keeps the mixture's mean exactly."""
+        return (outputs * weights).sum(0)
+
+    def loss(self, outputs: Tensor, targets: Tensor, levels: Tensor | None = None) -> Tensor:
+        """One loss per row, not yet weighted. Only quantiles have `levels`, if those were drawn."""
         raise NotImplementedError
 
     def loss_in_task_units(self, loss: Tensor) -> Tensor:
@@ -135,7 +139,7 @@ class Scalar(Returns):
     def value(self, outputs: Tensor) -> Tensor:
         return outputs.squeeze(-1)
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, targets: Tensor, levels: Tensor | None = None) -> Tensor:
         errors = (outputs - targets).squeeze(-1)
         if not self.huber:
             return errors * errors
@@ -162,16 +166,17 @@ class Quantile(Returns):
         self.kappa = 1.0 if unit is None else 0.15 / unit.n_rewards
         self.register_buffer("levels", (th.arange(n_quantiles)[:, None] + 0.5) / n_quantiles, persistent=False)
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, targets: Tensor, levels: Tensor | None = None) -> Tensor:
+        levels = self.levels if levels is None else levels[:, None]
         if self.bend is None:
-            return self._quantile_loss(outputs, targets, self.levels)
+            return self._quantile_loss(outputs, targets, levels)
         # A disaster may be rarer than the lowest level. So that output learns whatever makes the mean right.
         lowest, others = outputs[..., 0], outputs[..., 1:]
         errors = self.damped(lowest) + others.detach().sum(-1) - targets.sum(-1)
         slopes = errors.detach() / self.size
         # Like the other terms, it counts by the size of its error.
         of_lowest = slopes.abs() + 2 * slopes * (errors - errors.detach())
-        return of_lowest + self._quantile_loss(others, targets, self.levels[1:])
+        return of_lowest + self._quantile_loss(others, targets, levels[1:])
 
     def _quantile_loss(self, outputs: Tensor, targets: Tensor, levels: Tensor) -> Tensor:
         """The quantile Huber loss has a term for each pair of quantiles. Its slope falls out of the same pass."""
@@ -246,6 +251,9 @@ class Categorical(Returns):
     def join(self, outputs: Tensor) -> Tensor:
         return outputs.log_softmax(-1).logsumexp(-2) - math.log(outputs.shape[-2])  # the even mixture
 
+    def mix(self, outputs: Tensor, weights: Tensor | float) -> Tensor:
+        return super().mix(outputs.softmax(-1), weights).clamp(min=1e-30).log()
+
     def target_mean(self, targets: Tensor) -> Tensor:
         return (targets * self.atoms).sum(-1)
 
@@ -273,7 +281,7 @@ class Categorical(Returns):
         below = position.long().clamp(0, last - 1)
         return below, position - below
 
-    def loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+    def loss(self, outputs: Tensor, targets: Tensor, levels: Tensor | None = None) -> Tensor:
         """The KL divergence, which has the cross-entropy's gradient."""
         return (th.xlogy(targets, targets) - targets * outputs.log_softmax(-1)).sum(-1)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch as th
 from torch import Tensor
 
-from sb3_double.learning.passes import Passes
+from sb3_double.learning.passes import Pass, Passes
 
 ILLEGAL = -1e9
 """The value of an illegal action. Unlike -inf, it gives 0 when it is multiplied by a probability of 0."""
@@ -26,9 +26,9 @@ class Prediction(NamedTuple):
 class Step:
     """One update's transitions and what the networks make of them. Nothing is computed before you ask for it.
 
-    Every tensor starts with the axes `[estimators, batch]`, and each estimator has its own minibatch there. Rewards and
-    values are in `unit`s. Only `q_values`, `q_taken`, `features` and `predict` carry a gradient. In all other values of
-    actions, an illegal action has -10⁹.
+    Every tensor starts with the axes `[estimators, batch]`, and each estimator has its own minibatch there. To
+    compare estimators, use the values `_of_all`. Rewards and values are in `unit`s. Only `q_values`, `q_values_of_all`,
+    `q_taken`, `features` and `predict` carry a gradient. In all other values of actions, an illegal action has -10⁹.
     """
 
     def __init__(self, passes: Passes, n_estimators: int, progress: Callable[[], Progress]) -> None:
@@ -54,6 +54,11 @@ class Step:
     def unit(self) -> Tensor | float:
         """The size, in the task's rewards, of a value of 1. It is 1 without `standardize`."""
         return self.returns.unit_size
+
+    @property
+    def levels(self) -> Tensor | None:
+        """`[quantiles]`: with `implicit_quantiles`, the levels that this update predicts."""
+        return self.passes.online.levels_in(self.passes.noise.prediction)
 
     # The transitions
 
@@ -98,24 +103,26 @@ class Step:
     def q_values(self) -> Tensor:
         """`[estimators, batch, actions]` by the online network, legal or not."""
         with th.enable_grad():
-            return self._learning_values(self.passes.prediction[0])
+            return self._learning_values(self.passes.prediction)
 
     @cached_property
     def q_taken(self) -> Tensor:
         """`[estimators, batch]`: the online network's value of the action taken."""
         with th.enable_grad():
-            return self._learning_values(self.passes.taken)
+            return self.returns.damped(self.returns.value(self.passes.taken))
 
     @property
     def features(self) -> Tensor:
         """`[estimators, batch, features]`: the online network's last hidden layer."""
-        return self.passes.prediction[1]
+        return self.passes.prediction.features
 
     @cached_property
     def target_q_values(self) -> Tensor:
         """`[estimators, batch, actions]` by the target network."""
-        outputs = self.passes.fixed_pass("target", is_next=False)
-        return self.returns.value(outputs).where(self.masks, ILLEGAL)
+        with th.no_grad():
+            return self._values("target", self.passes.fixed_pass("target", False, self.passes.n_minibatches)).where(
+                self.masks, ILLEGAL
+            )
 
     def taken(self, values: Tensor) -> Tensor:
         """From `[estimators, batch, actions]`, the entry of the action taken. With branches, the mean over dials."""
@@ -125,11 +132,15 @@ class Step:
         """The online network's `q_values` and `features` of other observations, shaped like `step.observations`."""
         n_minibatches = self.passes.n_minibatches
         rows = _each(observations, lambda part: part[:n_minibatches].flatten(0, 1))
-        outputs, features = self.passes.learning_pass(rows)
-        return Prediction(self._learning_values(outputs), features)
+        made = self.passes.learning_pass(rows, n_minibatches)
+        return Prediction(self._learning_values(made), made.features)
 
-    def _learning_values(self, outputs: Tensor) -> Tensor:
-        return self.returns.damped(self.returns.value(outputs))
+    def _values(self, network: str, made: Pass) -> Tensor:
+        passes = self.passes
+        return passes.layout.as_branch_values(self.returns.value(passes.outputs(network, made)), passes.legal)
+
+    def _learning_values(self, made: Pass) -> Tensor:
+        return self.returns.damped(self._values("online", made))
 
     # The next state's values
 
@@ -155,14 +166,50 @@ class Step:
 
     @cached_property
     def evaluator_values(self) -> Tensor:
-        """`[estimators, batch, actions]`: those by which it values the action. Of two estimators, the other's."""
-        return self._next(self.passes.networks.evaluator, shift=1)
+        """`[estimators, batch, actions]`: those by which it values it. Of several estimators, the others' mean."""
+        values, count = self._next_values(self.passes.networks.evaluator), self._shape[0]
+        others = values.flip(0) if count <= 2 else (values.sum(0) - values) / (count - 1)
+        return self._own_rows(others).where(self.next_masks, ILLEGAL)
 
-    def _next(self, network: str, shift: int = 0) -> Tensor:
-        passes, count = self.passes, self._shape[0]
-        values = self.returns.value(passes.next_outputs(network))
-        own = [values[(learner + shift) % count, passes.rows_of(learner)] for learner in range(count)]
-        return th.stack(own).where(self.next_masks, ILLEGAL)
+    def _next(self, network: str) -> Tensor:
+        return self._own_rows(self._next_values(network)).where(self.next_masks, ILLEGAL)
+
+    def _next_values(self, network: str) -> Tensor:
+        """`[estimators, rows of all minibatches, actions]`"""
+        passes = self.passes
+        return passes.layout.as_branch_values(self.returns.value(passes.next_outputs(network)), passes.next_legal)
+
+    def _own_rows(self, values: Tensor) -> Tensor:
+        if self.passes.n_minibatches == 1:
+            return values
+        return th.stack([own[self.passes.rows_of(learner)] for learner, own in enumerate(values)])
+
+    # All estimators' values of the same states
+
+    @cached_property
+    def q_values_of_all(self) -> Tensor:
+        """`[estimators, batch, estimators, actions]`: at each row, what every online estimator makes of its state."""
+        passes = self.passes
+        with th.enable_grad():
+            if passes.n_minibatches == 1:
+                return self._of_all(self.q_values)
+            legal = None if passes.legal is None else passes.legal.flatten(0, 1)[None]
+            made, choices = passes.learning_pass(passes.inputs, 1), passes.choices.flatten(0, 1)[None]
+            values = self.returns.value(passes.online.readout.outputs(made, choices, legal))
+            return self._of_all(self.returns.damped(passes.layout.as_branch_values(values, legal)))
+
+    @cached_property
+    def next_q_values_of_all(self) -> Tensor:
+        """The same of the next state."""
+        return self._of_all(self._next_values("online")).where(self.next_masks.unsqueeze(2), ILLEGAL)
+
+    @cached_property
+    def next_target_q_values_of_all(self) -> Tensor:
+        """The same by the target networks."""
+        return self._of_all(self._next_values("target")).where(self.next_masks.unsqueeze(2), ILLEGAL)
+
+    def _of_all(self, values: Tensor) -> Tensor:
+        return self._by_estimator(values.transpose(0, 1))
 
     def _legal(self, masks: Tensor | None) -> Tensor:
         if masks is None:

@@ -72,7 +72,7 @@ def stacked_activation(make: Callable[[], nn.Module], slices: int) -> nn.Module:
 def copy_first_slice(layers: nn.Module) -> None:
     for module in layers.modules():
         for stacked in module.parameters(recurse=False):
-            if stacked.dim() == 3:  # an activation's own weights are not stacked, and start alike
+            if stacked.dim() >= 3:  # an activation's own weights are not stacked, and start alike
                 stacked[1:] = stacked[0]
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from sb3_double.learning import trees
+
 _ARRAY_SPACES = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
@@ -19,10 +21,8 @@ def is_nested(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Tuple) or any(isinstance(part, spaces.Dict | spaces.Tuple) for part in parts)
 
 
-def _leaves(space: spaces.Space, path: str | None = None) -> list[tuple[str, spaces.Space]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return [leaf for key, part in _children(space, path) for leaf in _leaves(part, key)]
-    return [(path or "", space)]
+def _leaves(space: spaces.Space) -> list[tuple[str, spaces.Space]]:
+    return [(trees.name_of(path), leaf) for path, leaf in trees.leaves(space)]
 
 
 def require_arrays(space: spaces.Space) -> None:

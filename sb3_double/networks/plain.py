@@ -8,16 +8,19 @@ from sb3_double.learning.outliers import Screen
 from sb3_double.learning.recordable import is_recordable
 from sb3_double.learning.returns import Categorical, Quantile, Scalar
 from sb3_double.learning.standardization import InputScale, RewardUnit
+from sb3_double.networks.chain import Chain
 from sb3_double.networks.extractors import KNOWN_EXTRACTORS
 from sb3_double.networks.features import FeatureScale
-from sb3_double.networks.head import Head
+from sb3_double.networks.head import Head, Levels
 from sb3_double.networks.inputs import ArrayInput, DictInput
 from sb3_double.networks.layers import StackedLinear
-from sb3_double.networks.recall import Gru, SummaryInput
+from sb3_double.networks.prior import Prior
+from sb3_double.networks.readout import Readout
+from sb3_double.networks.recall import Gru, Recall, SummaryInput
 
 PLAIN_LAYERS = {
     *(*KNOWN_EXTRACTORS, ArrayInput, DictInput, InputScale, FeatureScale, Screen, RewardUnit, Head, StackedLinear),
-    *(SummaryInput, Gru),
+    *(SummaryInput, Gru, Recall, Readout, Chain, Levels, Prior),
     *(Scalar, Categorical, Quantile, nn.ModuleList, nn.ModuleDict, nn.Sequential, nn.Conv2d, nn.Linear),
     *(nn.ReLU, nn.Tanh, nn.ELU, nn.LeakyReLU, nn.GELU, nn.SiLU, nn.Sigmoid, nn.Identity, nn.LayerNorm),
     *(nn.Embedding, nn.Conv1d, nn.MaxPool2d, nn.AvgPool2d),

@@ -1,6 +1,7 @@
 """The policies: an online network, its target copy and the optimizer."""
 
 import copy
+import itertools
 from collections.abc import Iterable
 from typing import Any
 
@@ -36,8 +37,10 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
         normalize_images: bool = True,
         optimizer_class: type[th.optim.Optimizer] = th.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
+        n_targets: int = 1,
         **architecture: Any,
     ) -> None:
+        self._n_targets = n_targets
         self._architecture = {"net_arch": net_arch, **architecture}
         super().__init__(
             observation_space,
@@ -61,6 +64,7 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
         self.q_net = self.make_q_net().eval()
         self.net_arch = self.q_net.net_arch
         self.q_net_target = copy.deepcopy(self.q_net)
+        self.older_targets = nn.ModuleList(copy.deepcopy(self.q_net) for _ in range(self._n_targets - 1))
         self.optimizer = self.make_optimizer(self.q_net.parameters(), lr_schedule(1))
 
     def make_optimizer(self, weights: Iterable[nn.Parameter], learning_rate: float) -> th.optim.Optimizer:
@@ -83,10 +87,18 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
     def train(self, mode: bool = True) -> "MlpPolicy":
         super().train(mode)
         self.q_net_target.eval()
+        self.older_targets.eval()
         return self
+
+    @property
+    def networks(self) -> list[QNetwork]:
+        """The online one, and then its target copies from the newest to the oldest."""
+        return [self.q_net, self.q_net_target, *self.older_targets]
 
     @th.no_grad()
     def update_target(self, tau: float) -> None:
+        for older, newer in itertools.pairwise(self.networks[:0:-1]):
+            older.load_state_dict(newer.state_dict())
         polyak_update(self.q_net.parameters(), self.q_net_target.parameters(), tau)
         online, target = (dict(network.named_buffers()) for network in (self.q_net, self.q_net_target))
         if online.keys() != target.keys():  # weights were loaded into one network alone, with their optional buffers
@@ -96,7 +108,8 @@ class MlpPolicy(StorablePolicy, DQNPolicy):
             target[name].copy_(buffer)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        own = {"lr_schedule": ConstantSchedule(0.0), "loss": self.q_net.loss}
+        own = {"lr_schedule": ConstantSchedule(0.0), "n_targets": self._n_targets}
+        own |= {"loss": self.q_net.loss, "acting": self.q_net.readout.acting}
         return super()._get_constructor_parameters() | self._architecture | own
 
 

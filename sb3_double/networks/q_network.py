@@ -12,19 +12,24 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Flatten
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor, nn
 
+from sb3_double.learning.acting import Acting
 from sb3_double.learning.actions import ActionLayout
-from sb3_double.learning.batch import Batch
+from sb3_double.learning.batch import DEVICES_WITH_FLOAT64, Batch
+from sb3_double.learning.dials import Bins
 from sb3_double.learning.memory import Recalled
 from sb3_double.learning.passes import Pass
 from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
 from sb3_double.learning.standardization import RewardUnit
+from sb3_double.networks.chain import Chain
 from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, NatureConvolutions, as_known_extractors_read
 from sb3_double.networks.features import FeatureScale, extract
-from sb3_double.networks.head import Head, HiddenLayer
+from sb3_double.networks.head import Head, HiddenLayer, last_width
 from sb3_double.networks.inputs import make_inputs
-from sb3_double.networks.layers import copy_first_slice, side_by_side
+from sb3_double.networks.layers import copy_first_slice
 from sb3_double.networks.plain import PLAIN_LAYERS, has_only_plain_layers, layers_of, set_mode
-from sb3_double.networks.recall import Gru, SummaryInput, make_memory
+from sb3_double.networks.prior import Prior
+from sb3_double.networks.readout import Readout
+from sb3_double.networks.recall import Recall, make_memory
 from sb3_double.networks.storable import StorablePolicy, fit_for_device
 
 USUAL_WIDTH = 64
@@ -65,6 +70,11 @@ class QNetwork(StorablePolicy):
         branching: bool | None = None,
         width: int | None = None,
         memory: str | bool = False,
+        bins: Bins = None,
+        coupled: bool | None = None,
+        implicit_quantiles: bool | None = None,
+        prior_scale: float | None = None,
+        acting: str | Acting = "mean",
     ) -> None:
         arguments = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__(
@@ -75,7 +85,7 @@ class QNetwork(StorablePolicy):
             normalize_images=normalize_images,
         )
         self._arguments, self.loss = arguments, loss
-        self.n_estimators, self.layout = n_estimators, ActionLayout(action_space, bool(branching))
+        self.n_estimators, self.layout = n_estimators, ActionLayout(action_space, bool(branching), bins, bool(coupled))
         # Without its normalisation, the last layer is slower to reach large outputs. Atoms need no unit.
         unit = RewardUnit(10 if layer_norm == "inner" else 3) if standardize and not n_atoms else None
         self.returns: Returns = (
@@ -100,12 +110,9 @@ class QNetwork(StorablePolicy):
         )
 
         n_features, n_cores = extractor.features_dim, 1 if shared_layers else n_estimators
-        self.memory = own = make_memory(memory, observation_space, self.layout, n_cores, width)
-        self.summary = SummaryInput(own, standardize) if own and own.has_summary else None
-        self.core = (
-            Gru(n_cores, n_features + own.read_action.size, own.n_hidden // n_cores) if own and own.n_hidden else None
-        )
-        n_features += (self.summary.size if self.summary else 0) + (self.core.width if self.core else 0)
+        own_memory = make_memory(memory, observation_space, self.layout.dials, n_cores, width)
+        self.recall = Recall(own_memory, n_features, n_cores, standardize) if own_memory else None
+        n_summarized, n_hidden = (self.recall.n_summarized, self.recall.n_hidden) if self.recall else (0, 0)
 
         hidden: list[HiddenLayer] = []
         if isinstance(extractor, Convolutions):
@@ -113,10 +120,21 @@ class QNetwork(StorablePolicy):
             hidden.append((width if width and not is_given else extractor.dense_width, nn.ReLU))
         self.net_arch = net_arch if net_arch is not None else [] if hidden else [width or USUAL_WIDTH] * 2
         hidden += [(size, activation_fn) for size in self.net_arch]
+        self.readout = (
+            Chain(
+                self.layout,
+                self.returns,
+                acting,
+                n_estimators,
+                last_width(n_features + n_summarized + n_hidden, hidden, dueling),
+            )
+            if self.layout.is_chained
+            else Readout(self.layout, self.returns, acting)
+        )
         self.head = Head(
-            n_features,
+            n_features + n_summarized + n_hidden,
             hidden,
-            self.layout.n_outputs,
+            self.readout.n_inputs,
             self.returns.size,
             n_estimators,
             self._count_shared(shared_layers, len(hidden)),
@@ -124,9 +142,14 @@ class QNetwork(StorablePolicy):
             shared_bias,
             noisy_sigma,
             layer_norm,
+            bool(implicit_quantiles),
         )
+        self.prior = None
+        if prior_scale:  # it shifts all quantiles alike
+            head = Head(n_features + n_summarized, hidden, self.readout.n_inputs, n_atoms or 1, n_estimators)
+            self.prior = Prior(self.make_features_extractor(), head, prior_scale)
         if identical_init:
-            for layers in filter(None, (self.head, self.core)):
+            for layers in self.stacked_layers:
                 copy_first_slice(layers)
         self.register_load_state_dict_pre_hook(_keep_inputs_of_format_2)
 
@@ -138,6 +161,11 @@ class QNetwork(StorablePolicy):
     def extractors(self) -> list[nn.Module]:
         """One for each estimator, or one for all."""
         return [self.features_extractor, *self.other_extractors]
+
+    @property
+    def stacked_layers(self) -> list[nn.Module]:
+        """The parts that learn, and hold all estimators' weights along one axis."""
+        return [*filter(None, (self.head, self.readout, self.recall and self.recall.core))]
 
     @property
     def is_plain(self) -> bool:
@@ -157,75 +185,56 @@ class QNetwork(StorablePolicy):
         count = {"extractor": 0, "all": n_hidden}[shared_layers] if isinstance(shared_layers, str) else shared_layers
         if count > n_hidden:
             raise ValueError(f"shared_layers={shared_layers}, but the network has only {n_hidden} hidden layers.")
-        if shared_layers and not count and not self._extractor_learns and not self.core:
+        if shared_layers and not count and not self._extractor_learns and not (self.recall and self.recall.core):
             raise ValueError(
                 f"shared_layers={shared_layers!r} would share no weights in this network. Share a hidden layer, "
                 "or pass shared_layers=0 for separate networks."
             )
         return count
 
-    def outputs(
-        self, obs: PyTorchObs, n_minibatches: int = 1, noise: Tensor | None = None, recalled: Recalled | None = None
-    ) -> Tensor:
-        """`[estimators, batch, actions, atoms]`.
-
-        :param obs: preprocessed rows that all estimators see, or one minibatch per estimator, laid end to end
-        :param noise: `[estimators, 1 or batch, head.noise_size]`; None uses the mean weights
-        """
-        return self.outputs_of(self.run(obs, n_minibatches, noise, recalled))
+    def outputs(self, obs: PyTorchObs, n_minibatches: int = 1, noise: Tensor | None = None) -> Tensor:
+        """`[estimators, batch, actions, atoms]`, for the arguments of `run`."""
+        return self.readout.outputs(self.run(obs, n_minibatches, noise, self.recalled(None)))
 
     def outputs_at(self, obs: PyTorchObs, memories: Tensor | None = None, noise: Tensor | None = None) -> Tensor:
         """The same, for rows that are not yet preprocessed."""
-        return self.outputs(self.preprocess(obs), 1, noise, self.recall(memories))
+        return self.readout.outputs(self.run_on(obs, memories, noise))
+
+    def run_on(self, obs: PyTorchObs, memories: Tensor | None = None, noise: Tensor | None = None) -> Pass:
+        return self.run(self.preprocess(obs), 1, noise, self.recalled(memories))
 
     def run(self, obs: PyTorchObs, n_minibatches: int, noise: Tensor | None, recalled: Recalled | None) -> Pass:
+        """
+        :param obs: preprocessed rows that all estimators see, or one minibatch per estimator, laid end to end
+        :param noise: `[estimators, 1 or batch, ...]` from `draw_noise`. None uses the mean weights and even levels.
+        """
         head, features, state = self.head, self._features(obs, n_minibatches), None
-        if recalled:
-            parts = [features] if recalled.summary is None else [features, recalled.summary[None]]
-            if self.core:
-                state = self.core(self._core_inputs(features, recalled, n_minibatches), recalled.hidden)
-                parts.append(state)
-            features = side_by_side(parts, max(map(len, parts)), n_minibatches)
+        if recalled and self.recall:
+            features, state = self.recall.join(features, recalled, n_minibatches)
         if head.dueling and features.requires_grad:
             # Both streams send a gradient back, so Wang et al. scale it by 1/√2. The value is unchanged.
             features = features.detach() + (features - features.detach()) * 0.5**0.5
         raw, hidden = head(features, n_minibatches, noise)
+        if self.prior:
+            raw = raw + self.prior(obs, recalled and recalled.summary, n_minibatches)
         return Pass(raw, hidden, state)
 
-    def outputs_of(self, made: Pass) -> Tensor:
-        return self._expanded(made.raw)
-
-    def recall(self, memories: Tensor | None, with_summary: bool = True) -> Recalled | None:
-        if self.memory is None:
+    def recalled(self, memories: Tensor | None) -> Recalled | None:
+        if self.recall is None:
             return None
         if memories is None:
             raise ValueError("This network has memory, which the model carries. Call model.predict or model.q_values.")
-        memory = self.memory.on(memories.device)
-        recalled = Recalled(self.summary(memories) if self.summary and with_summary else None)
-        if self.core is None:
-            return recalled
-        hidden = memories[:, memory.hidden].unflatten(1, (self.core.n_cores, -1)).transpose(0, 1)
-        return recalled._replace(last_action=memory.last_action(memories), hidden=hidden)
+        return self.recall(memories)
 
     def unroll(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Each core's states before and after every step of the batch's windows."""
-        recalled = self.recall(batch.window_memories, with_summary=False)
-        assert self.core and recalled and recalled.hidden is not None and batch.goes_on is not None
+        assert self.recall and batch.window_memories is not None and batch.goes_on is not None
         features = self._features(self.preprocess(batch.window_observations), 1)
-        return self.core.unroll(self._core_inputs(features, recalled, 1), recalled.hidden, batch.goes_on)
+        return self.recall.unroll(features, batch.window_memories, batch.goes_on)
 
-    def _core_inputs(self, features: Tensor, recalled: Recalled, n_minibatches: int) -> Tensor:
-        assert self.core and recalled.last_action is not None
-        return side_by_side([features, recalled.last_action[None]], self.core.n_cores, n_minibatches)
-
-    def _expanded(self, raw: Tensor) -> Tensor:
-        returns = self.returns
-        if returns.bend is None or returns.unit is None or self.layout.n_branches == 1:
-            return returns.expanded(raw)
-        # Branches may drift apart by any offsets that cancel, and a bent scale would blow those up.
-        layout = self.layout.on(raw.device)
-        best = raw.detach()[:, :, layout.columns_of_dial].amax(3)
-        return returns.expanded(best.mean(2, keepdim=True)) + returns.expanded(raw - best[:, :, layout.dial_of_column])
+    def scale_outputs(self, factor: Tensor) -> None:
+        self.head.scale_outputs(factor)
+        self.readout.scale(factor)
 
     def as_tensors(self, obs: Any) -> Any:
         if obs is None:
@@ -263,26 +272,32 @@ class QNetwork(StorablePolicy):
         for extractor, scale in zip(self.extractors, self.feature_scales, strict=False):
             self.set_training_mode(False)
             scale.observe(extractor, *map(self.preprocess, batches))
-        if self.summary and batch.memories is not None and batch.next_memories is not None:
-            self.summary.observe(th.cat([batch.memories, batch.next_memories]))
+        if self.recall and self.recall.summary and batch.memories is not None and batch.next_memories is not None:
+            self.recall.summary.observe(th.cat([batch.memories, batch.next_memories]))
 
     @property
     def input_scales(self) -> list[nn.Module]:
-        return [self.inputs, self.feature_scales, *filter(None, [self.summary])]
+        return [self.inputs, self.feature_scales, *filter(None, [self.recall and self.recall.summary])]
 
     def values(self, obs: PyTorchObs, noise: Tensor | None = None) -> Tensor:
         """The expected return of each output, `[estimators, batch, outputs]`."""
-        return self.returns.mean(self.outputs_at(obs, None, noise))
+        return self.returns.mean(self.readout.acting_outputs(self.run_on(obs, None, noise), None))
 
     @th.no_grad()
-    def scores(self, obs: PyTorchObs, noise: Tensor | None = None, memories: Tensor | None = None) -> Tensor:
-        """`[rows, outputs]`: the sum of the estimators' values, which ranks the actions as their mean does.
+    def scores(
+        self,
+        obs: PyTorchObs,
+        noise: Tensor | None = None,
+        memories: Tensor | None = None,
+        legal: Tensor | None = None,
+        members: Tensor | None = None,
+    ) -> Tensor:
+        """`[rows, outputs]`, of which the highest legal ones are the agent's choice.
 
         With a recurrent core, each row goes on with its new hidden state.
         """
-        made = self.run(self.preprocess(obs), 1, noise, self.recall(memories))
-        values = self.returns.mean(self.outputs_of(made))
-        scores = values[0] if len(values) == 1 else values.sum(0)
+        made = self.run_on(obs, memories, noise)
+        scores = self.readout.scores(made, None if legal is None else legal[None], members)
         return scores if made.state is None else th.cat([scores, *made.state], 1)
 
     def forward(self, obs: PyTorchObs) -> Tensor:
@@ -297,8 +312,16 @@ class QNetwork(StorablePolicy):
         return self.layout.on(values.device).as_action_values(values)
 
     def draw_noise(self, rng: np.random.Generator, rows: int = 1) -> np.ndarray:
+        """For one pass: the layers' noise, and then a level from each of equal strata for implicit quantiles."""
         normal = rng.standard_normal((self.n_estimators, rows, self.head.noise_size), dtype=np.float32)
-        return np.copysign(np.sqrt(np.abs(normal)), normal)
+        noise = np.copysign(np.sqrt(np.abs(normal)), normal)
+        if not (count := self.head.n_levels):
+            return noise
+        levels = (np.arange(count) + rng.random(count)) / count
+        return np.concatenate([noise, np.broadcast_to(levels, (*noise.shape[:2], count))], 2, dtype=np.float32)
+
+    def levels_in(self, noise: Tensor | None) -> Tensor | None:
+        return self.head.levels_in(noise)
 
     def set_training_mode(self, mode: bool) -> None:
         """Switching costs as much as a small forward pass, so plain layers stay in evaluation mode."""
@@ -311,10 +334,14 @@ class QNetwork(StorablePolicy):
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = True) -> Tensor:
         layout = self.layout.on(self.device)
-        return layout.action_of(layout.best(self.scores(observation)))
+        if layout.dials.is_nested:
+            raise ValueError("A policy on its own cannot return Dict or Tuple actions. Call model.predict.")
+        positions = layout.positions_of(layout.best(self.scores(observation))).cpu()
+        actions = layout.dials.parts[0].on(positions.device).actions_of(positions)
+        return actions.to(self.device) if self.device.type in DEVICES_WITH_FLOAT64 else actions
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return self._arguments | {"loss": self.loss}
+        return self._arguments | {"loss": self.loss, "acting": self.readout.acting}
 
 
 PLAIN_LAYERS.add(QNetwork)

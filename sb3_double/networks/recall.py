@@ -4,17 +4,16 @@ import torch as th
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from sb3_double.learning.actions import ActionLayout
-from sb3_double.learning.memory import Memory
+from sb3_double.learning.dials import Dials
+from sb3_double.learning.memory import Memory, Recalled
 from sb3_double.learning.outliers import middle_of
 from sb3_double.learning.standardization import InputScale
 from sb3_double.networks.extractors import is_picture
-from sb3_double.networks.layers import StackedLinear
+from sb3_double.networks.layers import StackedLinear, side_by_side
 
 _RECURRENT_RATE = 0.3
 """Multiplies the recurrent weights, and so their steps under Adam. At the full rate, stored states soon go stale."""
 _LONGEST_MEMORY, _NARROWEST_CORE = 100, 64
-GAIN = 1.0
 
 
 def summarized_parts(space: spaces.Space) -> dict[str, spaces.Space]:
@@ -24,11 +23,11 @@ def summarized_parts(space: spaces.Space) -> dict[str, spaces.Space]:
 
 
 def make_memory(
-    kind: str | bool, space: spaces.Space, layout: ActionLayout, n_cores: int, width: int | None
+    kind: str | bool, space: spaces.Space, actions: Dials, n_cores: int, width: int | None
 ) -> Memory | None:
     """:param width: of the network's dense layers"""
     n_hidden = 0 if kind == "summary" else n_cores * max((width or 0) // 2, _NARROWEST_CORE)
-    return Memory(None if kind == "gru" else summarized_parts(space), layout, n_hidden) if kind else None
+    return Memory(None if kind == "gru" else summarized_parts(space), actions, n_hidden) if kind else None
 
 
 class SummaryInput(nn.Module):
@@ -42,7 +41,7 @@ class SummaryInput(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         features = self._features(rows)
-        return self.scale(features) * GAIN if self.standardize else features.asinh()  # a sum grows without bounds
+        return self.scale(features) if self.standardize else features.asinh()  # a sum grows without bounds
 
     def observe(self, rows: Tensor) -> None:
         if self.scale.count == 0:  # the sums need the means
@@ -90,3 +89,35 @@ class Gru(nn.Module):
             before.append(th.addcmul(start, after[-1], is_kept) if after else start)
             after.append(self._step(gates, before[-1], recurrent))
         return th.stack(before, 1).flatten(1, 2), th.stack(after, 1).flatten(1, 2)
+
+
+class Recall(nn.Module):
+    """Reads rows of memory, and adds what they hold to the features that the head gets."""
+
+    def __init__(self, memory: Memory, n_features: int, n_cores: int, standardize: bool) -> None:
+        super().__init__()
+        self.memory, self.n_cores, self.n_hidden = memory, n_cores, memory.n_hidden // n_cores
+        self.summary = SummaryInput(memory, standardize) if memory.has_summary else None
+        self.core = Gru(n_cores, n_features + memory.read_action.size, self.n_hidden) if self.n_hidden else None
+        self.n_summarized = self.summary.size if self.summary else 0
+
+    def forward(self, memories: Tensor) -> Recalled:
+        summary = self.summary(memories) if self.summary else None
+        return Recalled(summary, *self._for_core(memories)) if self.core else Recalled(summary)
+
+    def _for_core(self, memories: Tensor) -> tuple[Tensor, Tensor]:
+        memory = self.memory.on(memories.device)
+        return memory.last_action(memories), memories[:, memory.hidden].unflatten(1, (self.n_cores, -1)).transpose(0, 1)
+
+    def join(self, features: Tensor, recalled: Recalled, n_minibatches: int) -> tuple[Tensor, Tensor | None]:
+        """The head's inputs, and any cores' new state."""
+        parts, state = [features] if recalled.summary is None else [features, recalled.summary[None]], None
+        if self.core and recalled.last_action is not None:
+            inputs = side_by_side([features, recalled.last_action[None]], self.n_cores, n_minibatches)
+            parts.append(state := self.core(inputs, recalled.hidden))
+        return side_by_side(parts, max(map(len, parts)), n_minibatches), state
+
+    def unroll(self, features: Tensor, memories: Tensor, goes_on: Tensor) -> tuple[Tensor, Tensor]:
+        assert self.core
+        last_action, stored = self._for_core(memories)
+        return self.core.unroll(side_by_side([features, last_action[None]], self.n_cores, 1), stored, goes_on)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +10,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor
 
 from sb3_double.adapters.stepping import Rows
-from sb3_double.learning.exploration import Holds, epsilon_greedy
+from sb3_double.learning.exploration import Decision, Holds, epsilon_greedy, nudged
 from sb3_double.learning.masks import mask_keys, masks_in
 from sb3_double.networks.rows import require_known_classes
 from sb3_double.parts.carrying import ForgettingAlarm, State, carried_rows
@@ -41,13 +41,8 @@ class Situation(NamedTuple):
     obs: Rows
     legal: np.ndarray | None
     memories: np.ndarray | None
-
-
-class Decision(NamedTuple):
-    choices: np.ndarray
-    explorers: np.ndarray
-    """The rows whose choice is not the greedy one."""
-    hidden: np.ndarray | None = None
+    members: np.ndarray | None = None
+    """For each row, the estimator that acts in its episode, counted from 1. It is 0 until one is drawn."""
 
 
 _UNKNOWN: tuple[np.ndarray | None, Decision] = None, Decision(_NO_ROWS, _NO_ROWS)
@@ -57,21 +52,26 @@ _UNKNOWN: tuple[np.ndarray | None, Decision] = None, Decision(_NO_ROWS, _NO_ROWS
 class Actor:
     def __init__(self, run: Run, learner: Learner, horizons: Horizons, generators: Generators) -> None:
         self.run, self.learner, self.horizons, self.generators = run, learner, horizons, generators
-        self.layout, self.memory = learner.policy.q_net.layout, learner.policy.q_net.memory
+        network = learner.policy.q_net
+        self.layout, self.memory = network.layout, network.recall.memory if network.recall else None
         n_envs = run.settings.task.n_envs
         self.holds, self._alarm = Holds(n_envs, self.layout.n_branches), ForgettingAlarm()
         self.memories = np.zeros((n_envs, self.memory.size if self.memory else 0), np.float32)
         """Those of the training environments, after their last step."""
+        self._has_ordered_dials = bool(self.layout.dials.is_ordered.any())
+        self.members = np.zeros(n_envs, np.int64)
         self._unobserved = _UNKNOWN
 
-    def explore(self, obs: Rows, masks: np.ndarray | None, learning_starts: int) -> np.ndarray:
-        """The next actions of the training environments."""
+    def explore(self, obs: Rows, masks: np.ndarray | None, learning_starts: int) -> tuple[np.ndarray, np.ndarray]:
+        """The next actions of the training environments, for them and for the buffer."""
         settings, rng = self.run.settings, self.generators.exploration
         legal, trials = (
             self._legal(masks, settings.task.n_envs),
             [*self.horizons.trials()] if self.horizons.rivals else [],
         )
         situation = Situation(obs, legal, self.memory.see(self.memories, obs) if self.memory else None)
+        if settings.acting == "episode":
+            situation = situation._replace(members=self._drawn(self.members, rng))
         if len(trials) == settings.task.n_envs == 1:  # nobody explores
             choices, explorers, hidden = np.empty((1, self.layout.n_branches), np.int64), _NO_ROWS, None
         else:
@@ -79,12 +79,14 @@ class Actor:
             choices, explorers, hidden = self._choose(self.learner, situation, epsilon, rng)
             if settings.longest_hold > 1:
                 choices, explorers = self.holds.apply(choices, explorers, legal, settings.longest_hold, rng)
+            if self._has_ordered_dials:
+                choices, explorers = nudged(self.layout, choices, explorers, epsilon, rng)
         for learner, rows in trials:
             choices[rows] = self._choose(learner, situation).choices[rows]
             others = [row for row in explorers if row not in rows]
             explorers = np.array(others if learner is self.learner else others + rows, np.int64)
         self._unobserved = situation.memories, Decision(choices, explorers, hidden)
-        return self._actions(choices)
+        return self.layout.action_of(choices), self.layout.stored_of(choices)
 
     def observe(self, obs: Rows, next_obs: Rows, actions: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """What those actions, as the buffer has them, led to. Returns who explored, and the memories that chose."""
@@ -97,7 +99,12 @@ class Actor:
         return decision.explorers, memories
 
     def end_episodes(self, envs: int | slice) -> None:
-        self.holds.steps_left[envs] = self.memories[envs] = 0
+        self.holds.steps_left[envs] = self.memories[envs] = self.members[envs] = 0
+
+    def _drawn(self, members: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if not members.all():
+            members[members == 0] = 1 + rng.integers(self.run.settings.n_estimators, size=(members == 0).sum())
+        return members
 
     def predict(
         self,
@@ -106,7 +113,7 @@ class Actor:
         episode_start: ArrayLike | None,
         deterministic: bool,
         masks: ArrayLike | None,
-    ) -> tuple[np.ndarray, State]:
+    ) -> tuple[Any, State]:
         settings = self.run.settings
         situation, is_batch = self.situation(observation, state, episode_start, masks)
         if situation.legal is None and settings.action_masking:
@@ -117,26 +124,35 @@ class Actor:
             )
         epsilon = self.run.epsilon if settings.evaluation_eps is None else settings.evaluation_eps
         rng = None if deterministic else self.generators.prediction
+        if rng and situation.members is not None:
+            self._drawn(situation.members, rng)
         choices, _, hidden = self._choose(self.learner, situation, epsilon, rng)
+        carried = []
         if self.memory and situation.memories is not None:
             self._alarm.check(state, episode_start)
-            state = (self.memory.after(situation.memories, self.layout.positions_of(choices), hidden),)
-        actions = self._actions(choices)
-        return actions if is_batch else actions.squeeze(0), state
+            carried.append(self.memory.after(situation.memories, self.layout.positions_of(choices), hidden))
+        if situation.members is not None:
+            carried.append(situation.members[:, None])
+        state = (np.hstack(carried, dtype=np.float32),) if carried else state
+        actions = self.layout.action_of(choices)
+        return actions if is_batch else actions[0] if self.layout.dials.is_nested else actions.squeeze(0), state
 
     def situation(
         self, observation: Observation, state: State, episode_start: ArrayLike | None, masks: ArrayLike | None
     ) -> tuple[Situation, bool]:
         """From the arguments of `predict`, and whether they hold a batch."""
-        settings, memories = self.run.settings, None
+        settings, memories, members = self.run.settings, None, None
         obs, is_batch = self._as_batch(observation)
         if isinstance(obs, np.ndarray):  # the policy has checked those that it made tensors of
             require_known_classes(obs, settings.task.observation_space)
         if masks is None and settings.action_masking and mask_keys(settings.task.observation_space):
             masks = masks_in(obs, settings.task.observation_space, settings.task.action_space).numpy(force=True)
-        if self.memory:
-            memories = self.memory.see(carried_rows(state, episode_start, _count(obs), self.memory.size), _arrays(obs))
-        return Situation(obs, self._legal(masks, _count(obs)), memories), is_batch
+        size, has_members = self.memories.shape[1], settings.acting == "episode"
+        if size or has_members:
+            rows = carried_rows(state, episode_start, _count(obs), size + has_members)
+            memories = self.memory.see(rows[:, :size], _arrays(obs)) if self.memory else None
+            members = rows[:, -1].astype(np.int64) if has_members else None
+        return Situation(obs, self._legal(masks, _count(obs)), memories, members), is_batch
 
     def _as_batch(self, observation: Observation) -> tuple[Rows, bool]:
         """The rows, and whether there was a batch. Rows as the environment gives them stay arrays, which is quicker."""
@@ -155,24 +171,20 @@ class Actor:
         self, learner: Learner, situation: Situation, epsilon: float = 0, rng: np.random.Generator | None = None
     ) -> Decision:
         """With a generator, each row has its own coin and its own noise."""
-        (obs, legal, memories), layout = situation, self.layout
-        n_rows = _count(obs)
+        (obs, legal, memories, members), layout, settings = situation, self.layout, self.run.settings
+        n_rows, members = _count(obs), members - 1 if rng and members is not None else None
+        needs_masks = layout.is_chained or settings.acting != "mean"
 
-        def score() -> np.ndarray:
-            noise = learner.policy.q_net.draw_noise(rng, n_rows) if rng and self.run.settings.noisy else None
-            return learner.scores(obs, noise, memories)
+        def score(allowed: np.ndarray | None) -> np.ndarray:
+            noise = learner.policy.q_net.draw_noise(rng, n_rows) if rng and settings.noisy else None
+            return learner.scores(obs, noise, memories, allowed if needs_masks else None, members)
 
-        if not (self.memory and self.memory.n_hidden):
-            return Decision(*epsilon_greedy(score, layout, n_rows, epsilon, rng, legal))
-        scores, hidden = np.hsplit(score(), [layout.n_outputs])  # the core must follow the steps that explore too
-        return Decision(*epsilon_greedy(scores.copy, layout, n_rows, epsilon, rng, legal), hidden)
-
-    def _actions(self, choices: np.ndarray) -> np.ndarray:
-        return self.layout.action_of(choices).astype(self.layout.dtype, copy=False)
+        has_core = bool(self.memory and self.memory.n_hidden)  # which must follow the steps that explore too
+        return epsilon_greedy(score, layout, n_rows, epsilon, rng, legal, has_core)
 
     def state_dict(self) -> Values:
-        return vars(self.holds) | {"memories": self.memories}
+        return vars(self.holds) | {"memories": self.memories, "members": self.members}
 
     def load_state_dict(self, state: Values) -> None:
         vars(self.holds).update({name: state[name] for name in vars(self.holds) if name in state})
-        self.memories = state.get("memories", self.memories)
+        self.memories, self.members = state.get("memories", self.memories), state.get("members", self.members)

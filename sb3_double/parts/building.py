@@ -7,12 +7,13 @@ from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.adapters.masks import has_mask_method
-from sb3_double.learning.actions import count_actions, dials
+from sb3_double.learning.acting import WAYS, Acting
+from sb3_double.learning.targets import find_function
 from sb3_double.networks.policies import CnnPolicy, MlpPolicy, MultiInputPolicy
 from sb3_double.networks.q_network import NETWORK_OPTIONS
 from sb3_double.networks.seeding import DrawingFrom
 from sb3_double.settings import Settings, Task
-from sb3_double.settings.defaults import memory_kind
+from sb3_double.settings.defaults import dials_of, memory_kind
 from sb3_double.settings.optimizers import default_decay, optimizer_of
 
 POLICIES: dict[str, type[BasePolicy]] = {kind.__name__: kind for kind in (MlpPolicy, CnnPolicy, MultiInputPolicy)}
@@ -38,20 +39,29 @@ def task_of(env: VecEnv | None, policy: type[BasePolicy]) -> Task:
     return Task(env.observation_space, env.action_space, env.num_envs, policy, has_mask_method(env))
 
 
-def _check_branching(branching: bool | None, space: spaces.Space) -> None:
-    n_dials = len(dials(space)[0])
-    if branching and n_dials == 1:
-        raise ValueError(f"branching=True needs actions with several dimensions, not {space}.")
-    if not branching and n_dials > 1 and count_actions(space) > _MOST_JOINT_ACTIONS:
+def _check_branching(settings: Settings) -> None:
+    dials = dials_of(settings)
+    if settings.branching and len(dials.sizes) == 1:
+        raise ValueError(f"branching=True needs actions with several dimensions, not {dials.space}.")
+    if settings.coupled and not settings.branching:
+        raise ValueError("coupled=True is for branches, and an output for each joint action is coupled already.")
+    if not settings.branching and len(dials.sizes) > 1 and dials.n_joint > _MOST_JOINT_ACTIONS:
         raise ValueError(
             f"branching=False would need an output for each of over {_MOST_JOINT_ACTIONS:,} joint actions."
         )
+    if settings.action_masking and dials.is_ordered.all():
+        raise ValueError(f"Masks are for discrete actions, not for {dials.space}. Pass action_masking=False.")
+
+
+def acting_of(settings: Settings) -> str | Acting:
+    """A network imports nothing by name, since a policy's own file may not be trusted."""
+    return settings.acting if settings.acting in WAYS else find_function("acting", settings.acting, WAYS)
 
 
 def make_policy(settings: Settings, seed: int) -> MlpPolicy:
-    _check_branching(settings.branching, settings.task.action_space)
+    _check_branching(settings)
     task, kwargs = settings.task, settings.policy_kwargs | {name: getattr(settings, name) for name in NETWORK_OPTIONS}
-    kwargs["memory"] = memory_kind(settings)
+    kwargs |= {"memory": memory_kind(settings), "acting": acting_of(settings), "n_targets": settings.n_targets}
     kind, arguments = optimizer_of(settings)
     if kind:
         kwargs["optimizer_class"] = kind

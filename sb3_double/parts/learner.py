@@ -13,12 +13,15 @@ from sb3_double.adapters.stepping import Rows
 from sb3_double.learning.batch import Batch, Noise
 from sb3_double.learning.gradient import backpropagate, clip, decay_weights
 from sb3_double.learning.loss import Errors, Loss
+from sb3_double.learning.mixing import refuse_mixed_states
 from sb3_double.learning.returns import Categorical
 from sb3_double.learning.step import Progress, Step
 from sb3_double.learning.targets import find_rule
 from sb3_double.networks.policies import MlpPolicy
+from sb3_double.parts.building import acting_of
 from sb3_double.parts.generators import Generators
 from sb3_double.parts.log import UpdateLog
+from sb3_double.parts.members import others_resting, weighted
 from sb3_double.parts.own_objective import OwnObjective
 from sb3_double.parts.return_range import set_range
 from sb3_double.parts.run import Run
@@ -41,15 +44,18 @@ class Learner:
         self.policy, self.run, self.generators = policy, run, generators
         self.scales, self.log = Scales(run), UpdateLog()
         self.objective = OwnObjective(policy, run, generators)
-        self.n_batches = 0
+        self.n_batches, self._has_checked_objective = 0, False
+        self._member: int | None = None
+        """The one estimator that learns in this update."""
         self._built_from: tuple[object, ...] = ()
         find_rule(run.settings.target_rule)  # a name that cannot be imported is an error now, not at the first update
         if run.settings.v_min is not None:
-            set_range([policy.q_net, policy.q_net_target], run.settings.v_min, run.settings.v_max)
+            set_range(policy.networks, run.settings.v_min, run.settings.v_max)
 
     def follow_settings(self) -> None:
         if loss := self.run.settings.loss:
             self.policy.q_net.set_loss(loss)
+        self.policy.q_net.readout.acting = acting_of(self.run.settings)
 
     def rival(self) -> "Learner":
         """A learner with this one's layers, which has forgotten their values."""
@@ -57,8 +63,8 @@ class Learner:
         kept = [value for layer in self.policy.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
         policy = copy.deepcopy(self.policy, {id(value): value.detach().clone() for value in kept})
         policy.optimizer.state.clear()
-        for network in (policy.q_net, policy.q_net_target):
-            network.head.scale_outputs(th.tensor(0.01))
+        for network in policy.networks:
+            network.scale_outputs(th.tensor(0.01))
         return Learner(policy, self.run, self.generators)
 
     def snapshot(self) -> dict[str, Any]:
@@ -101,7 +107,11 @@ class Learner:
     def update(self, batch: Batch) -> Tensor:
         """One gradient step. Returns the rows' new priorities, `[estimators, batch]`."""
         self.prepare()
-        errors, gradients = self._gradients(batch, self.draw_noise())
+        batch, noise = self._for_members(batch), self.draw_noise()
+        if self.run.settings.objective and not self._has_checked_objective:
+            refuse_mixed_states(self.loss, batch, noise)
+            self._has_checked_objective = True
+        errors, gradients = self._gradients(batch, noise)
         self._descend(gradients)
         self.log.add(errors)
         return errors.priorities
@@ -109,17 +119,28 @@ class Learner:
     def step_for(self, batch: Batch) -> Step:
         """The batch as an `Objective` sees it, with each estimator's values apart."""
         self.prepare()
-        return self.loss.step(batch, self.draw_noise())
+        return self.loss.step(self._for_members(batch), self.draw_noise())
 
     def minimize(self, loss: Tensor, step: Step) -> None:
         """One gradient step on a loss of your own, with the agent's conservative penalty, clipping and optimizer."""
         self._descend(backpropagate(self.loss.with_penalty(loss, step), self._trained_parameters()))
+
+    def _for_members(self, batch: Batch) -> Batch:
+        count = self.run.settings.n_estimators
+        self._member = int(self.generators.noise.integers(count)) if self.run.settings.one_learner else None
+        return batch if self._member is None else weighted(batch, np.eye(count, dtype=np.float32)[:, [self._member]])
 
     def _trained_parameters(self) -> list[Tensor]:
         return [*self.policy.q_net.parameters(), *self.objective.module.parameters()]
 
     def _descend(self, gradients: list[Tensor]) -> None:
         clip(gradients, self.run.settings.max_grad_norm * self.policy.q_net.returns.gradient_room)
+        if self._member is None:
+            return self._step_optimizers()
+        with others_resting(self.policy.q_net, self.policy.optimizer, self._member):
+            self._step_optimizers()
+
+    def _step_optimizers(self) -> None:
         for optimizer in self.optimizers:
             if decay := self.run.weight_decay:
                 decay_weights(optimizer, decay)
@@ -142,10 +163,13 @@ class Learner:
         self.policy.update_target(self.run.settings.tau)
 
     def draw_noise(self) -> Noise:
-        if not self.run.settings.noisy:
-            return Noise()
-        network, generator = self.policy.q_net, self.generators.noise
-        return Noise(*to_device([network.draw_noise(generator) for _ in Noise._fields], network.device))
+        settings, generator, drawn = self.run.settings, self.generators.noise, {}
+        if settings.noisy or settings.implicit_quantiles:
+            drawn = {name: self.policy.q_net.draw_noise(generator) for name in ("prediction", "online", "target")}
+        if settings.target_rule == "redq":
+            drawn["pair"] = generator.permutation(settings.n_estimators)[:2]
+        tensors = to_device([*drawn.values()], self.policy.q_net.device) if drawn else []
+        return Noise(**dict(zip(drawn, tensors, strict=True)))
 
     def scores(self, obs: Rows, *others: np.ndarray | None) -> np.ndarray:
         """As `QNetwork.scores`, for arrays."""
@@ -163,7 +187,7 @@ class Learner:
         if (conservative := settings.conservative) is None:
             conservative = self.run.offline.weight
         arguments: Any = (
-            *(networks["q_net"], networks["q_net_target"], self.objective.module),
+            *(networks["q_net"], networks["q_net_target"], networks["older_targets"], self.objective.module),
             *(settings.selector, settings.evaluator, settings.target_rule, conservative),
         )
         if (basis := (arguments, settings.compile, settings.eager)) == self._built_from:

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_double.adapters.raw_inputs import before_normalizing, parts_of
-from sb3_double.learning.actions import ActionLayout, dials
+from sb3_double.learning.actions import ActionLayout
 from sb3_double.learning.masks import KEY, mask_keys, masks_in, read_masks
 from sb3_double.networks.nesting import flattened
 from sb3_double.parts.replay import Replay
@@ -33,9 +33,9 @@ def read_episodes(replay: Replay, source: Iterable[object], columns: Columns | N
         episodes += episodes_in(item, columns or {}, parts, action_space, needs_masks) if is_table else [item]
     try:
         observations = _observations(episodes, parts)
-        log = read_log(episodes, observations, parts, action_space)
+        log = read_log(episodes, observations, parts, replay.dials)
         if settings.action_masking:
-            log.masks = _masks(episodes, log, space, action_space)
+            log.masks = _masks(episodes, log, space, ActionLayout(action_space, True, settings.bins))
     except EntryError as error:
         episode, field, step, fault = error.args
         if isinstance(source, pd.DataFrame):
@@ -117,17 +117,19 @@ def _has_parts_first(given: list[Any], rewards: list[Any], keys: Collection[str]
     )
 
 
-def _masks(episodes: Sequence[object], log: Log, space: spaces.Space, action_space: spaces.Space) -> np.ndarray:
-    layout, states = ActionLayout(action_space, branching=True), log.states()
+def _masks(episodes: Sequence[object], log: Log, space: spaces.Space, layout: ActionLayout) -> np.ndarray:
+    action_space, states = layout.space, log.states()
     if mask_keys(space):
         given = masks_in(log.observations, space, action_space)
         masks = read_masks(given, action_space, len(given))
     else:
         numbered = enumerate(zip(episodes, log.lengths + 1, strict=True))
         masks = np.concatenate([_masks_of(episode, index, n, action_space) for index, (episode, n) in numbered])
-    taken = layout.choice_of(log.actions.reshape(len(states), -1) - dials(action_space)[1])
-    refuse_rows(~masks[states[:, None], taken].all(1), log.lengths, "actions", "is forbidden by its mask")
-    is_stuck = ~np.logical_or.reduceat(masks[states + 1], layout.offsets, axis=1).all(1) & ~log.terminations
+    taken = layout.choice_of(log.actions.reshape(len(states), -1) - layout.starts)
+    refuse_rows(
+        ~layout.legal_columns(masks)[states[:, None], taken].all(1), log.lengths, "actions", "is forbidden by its mask"
+    )
+    is_stuck = ~layout.open_dials(masks[states + 1]).all(1) & ~log.terminations
     refuse_rows(is_stuck, log.lengths, "actions", "leads to a mask that allows nothing, without a termination")
     return masks
 

@@ -129,8 +129,7 @@ def _sizes(policy: MlpPolicy) -> Sizes:
 
     rows = network.preprocess(network.as_tensors(one_row(space)))
     shape = {key: part.shape[1:] for key, part in rows.items()} if isinstance(rows, dict) else rows.shape[1:]
-    n_features = network.head.output.n_in * (2 if network.head.has_streams else 1)
-    return Sizes(network.n_estimators, network.layout.n_outputs, n_features, shape)
+    return Sizes(network.n_estimators, network.layout.n_outputs, network.head.n_features, shape)
 
 
 def _refuse_what_it_cannot_do(module: Objective, policy: MlpPolicy, settings: Settings) -> None:

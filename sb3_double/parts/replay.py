@@ -10,8 +10,10 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.her import HerReplayBuffer
 
 from sb3_double.learning.batch import Batch
+from sb3_double.learning.masks import mask_width
 from sb3_double.parts.collector import Collector
 from sb3_double.parts.generators import Generators
+from sb3_double.parts.members import bootstrap_masks, weighted
 from sb3_double.parts.run import Run
 from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.any_buffer import as_batch, has_windows, is_foreign, truncate
@@ -20,13 +22,13 @@ from sb3_double.replay.foreign import reserved_bytes
 from sb3_double.replay.memory import require_memory
 from sb3_double.replay.units import STEPS_TO_COMPARE, UnitCheck
 from sb3_double.settings import Values
-from sb3_double.settings.defaults import memory_of
+from sb3_double.settings.defaults import dials_of, memory_of
 
 
 class Replay:
     def __init__(self, run: Run, collector: Collector, generators: Generators, device: th.device) -> None:
         self.run, self.collector, self.generators, self.device = run, collector, generators, device
-        self.memory = memory_of(run.settings)
+        self.memory, self.dials = memory_of(run.settings), dials_of(run.settings)
         self.buffer = self.make_buffer()
         self.n_logged = 0
         """The slots that logs have taken."""
@@ -50,11 +52,12 @@ class Replay:
             kwargs |= {name: getattr(settings, name) for name in ("prioritized", "partition", "compress_frames")}
             kwargs |= {"n_streams": settings.n_minibatches, "action_masking": settings.action_masking}
             kwargs |= {"memory_size": self.memory.size} if self.memory else {}
+            kwargs |= {"mask_width": mask_width(task.action_space)} if self.dials.is_ordered.any() else {}
             kwargs |= {"alpha": settings.priority_alpha or 0.0, "seed": self.generators.draw_seed()}
         return kind(
             size or settings.buffer_size,
             task.observation_space,
-            task.action_space,
+            self.dials.stored_space,
             device=self.device,
             n_envs=task.n_envs,
             optimize_memory_usage=settings.optimize_memory_usage,
@@ -149,7 +152,12 @@ class Replay:
         own.require_sampling(*sampling, settings.action_masking, self.memory.size if self.memory else 0)
         if settings.prioritized and own.alpha != settings.priority_alpha:
             own.set_alpha(settings.priority_alpha)
-        return own.batches(n_updates, batch_size, self.generators.replay, terms)
+        batches = own.batches(n_updates, batch_size, self.generators.replay, terms)
+        if (share := settings.bootstrap_probability) == 1:
+            return batches
+        return (
+            (weighted(batch, bootstrap_masks(slots, settings.n_estimators, share)), slots) for batch, slots in batches
+        )
 
     def _sampled_batch(self, batch_size: int, terms: Terms) -> Batch:
         self._tell_buffer(terms.gamma, terms.n_steps)

@@ -41,11 +41,9 @@ class RangeKeeper:
         self.needed: tuple[float, float] | None = None
         self._has_warned = False
 
-    def refresh(
-        self, online: QNetwork, target: QNetwork, batch: Batch, rewards: np.ndarray, discounts: np.ndarray
-    ) -> None:
+    def refresh(self, networks: list[QNetwork], batch: Batch, rewards: np.ndarray, discounts: np.ndarray) -> None:
         """:param rewards: of all batches since the last call, with their `discounts`"""
-        rewards = rewards.astype(float)
+        rewards, (online, target, *_) = rewards.astype(float), networks
         for index, some in ((0, rewards[discounts > 0]), (2, rewards[discounts == 0])):
             low, high = self.reward_bounds[index : index + 2]
             self.reward_bounds[index : index + 2] = some.min(initial=low), some.max(initial=high)
@@ -57,16 +55,16 @@ class RangeKeeper:
         if self.run.settings.v_min is not None:
             self._warn_if_clipped(target, batch)
         elif online.returns.bend is not None or self.sizes.are_lopsided:
-            self._follow_bent(online, target, batch)
+            self._follow_bent(networks, batch)
         elif _atoms_of(online).has_range:
-            self._follow(online, target, batch, typical_return)
+            self._follow(networks, batch, typical_return)
         elif largest := max(abs(bound) for bound in self.reward_bounds if math.isfinite(bound)):
             # So far every return was 0, which is the middle of the old range and of the new one.
             bound = max(_FIRST_RANGE * largest, 1.5 * abs(typical_return))
-            set_range([online, target], -bound, bound)
+            set_range(networks, -bound, bound)
 
-    def _follow(self, online: QNetwork, target: QNetwork, batch: Batch, typical_return: float) -> None:
-        atoms, probabilities = _greedy_distributions(target, batch)
+    def _follow(self, networks: list[QNetwork], batch: Batch, typical_return: float) -> None:
+        atoms, probabilities = _greedy_distributions(networks[1], batch)
         cumulative, means = probabilities.mean(0).cumsum(), probabilities @ atoms
         tails = atoms[cumulative.searchsorted([_TAIL, 1 - _TAIL])]
         discount = batch.discounts.max().item()
@@ -83,12 +81,12 @@ class RangeKeeper:
         # Returns that are all equal would shrink the range until float32 could not tell its atoms apart.
         width = max(_SLACK * (high - low), 0.02 * max(abs(low), abs(high)))
         if width and (low < atoms[0] or high > atoms[-1] or 2 * width < atoms[-1] - atoms[0]):
-            for network in (online, target):
+            for network in networks:
                 move_atoms(network, (low + high) / 2, width, batch)
 
-    def _follow_bent(self, online: QNetwork, target: QNetwork, batch: Batch) -> None:
+    def _follow_bent(self, networks: list[QNetwork], batch: Batch) -> None:
         """Far atoms are cheap on a bent scale, so they cover all that the rewards can add up to."""
-        returns, reward = _atoms_of(online), self.sizes.ordinary
+        returns, reward = _atoms_of(networks[0]), self.sizes.ordinary
         if not reward:
             return
         horizon = 1 / max(1 - self.run.settings.gamma, 1 / _LONGEST_HORIZON)
@@ -99,7 +97,7 @@ class RangeKeeper:
         # Each of these is 2 just after a move.
         ratios = first / low, last / high, 2 * float(returns.unit_size) * returns.typical_reward / reward
         if returns.bend is None or not all(1 <= ratio < _BENT_SLACK for ratio in ratios):
-            for network in (online, target):
+            for network in networks:
                 bend_atoms(network, reward, 2 * low, 2 * high, batch)
 
     def _warn_if_clipped(self, target: QNetwork, batch: Batch) -> None:

@@ -32,21 +32,23 @@ class Scales:
             self._unread.append((batch.rewards, batch.discounts))
             self.n_batches += 1
             if self.n_batches <= _FIRST_BATCHES or self.n_batches % _BATCHES_BETWEEN_REFRESHES == 0:
-                self._refresh(policy.q_net, policy.q_net_target, batch)
+                self._refresh(policy.networks, batch)
 
     @th.no_grad()
-    def _refresh(self, online: QNetwork, target: QNetwork, batch: Batch) -> None:
+    def _refresh(self, networks: list[QNetwork], batch: Batch) -> None:
+        online, *targets = networks
         device, unread, self._unread = batch.rewards.device, self._unread, []
         rewards, discounts = (th.cat([x.to(device).flatten() for x in column]) for column in zip(*unread, strict=True))
         if self.run.settings.standardize:
             self.sizes.observe(rewards.numpy(force=True), self.run.settings.buffer_size)
             online.observe(batch)
-            for scales, copied in zip(online.input_scales, target.input_scales, strict=True):
-                copied.load_state_dict(scales.state_dict())
+            for target in targets:
+                for scales, copied in zip(online.input_scales, target.input_scales, strict=True):
+                    copied.load_state_dict(scales.state_dict())
         if online.returns.unit is not None:
-            self.unit_keeper.refresh(online, target, batch, rewards)
+            self.unit_keeper.refresh(networks, batch, rewards)
         if self.run.settings.n_atoms:
-            self.range_keeper.refresh(online, target, batch, rewards.numpy(force=True), discounts.numpy(force=True))
+            self.range_keeper.refresh(networks, batch, rewards.numpy(force=True), discounts.numpy(force=True))
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -21,8 +21,9 @@ class UnitKeeper:
         self.sizes = sizes
         self.disasters_are_unavoidable = False
 
-    def refresh(self, online: QNetwork, target: QNetwork, batch: Batch, rewards: Tensor) -> None:
+    def refresh(self, networks: list[QNetwork], batch: Batch, rewards: Tensor) -> None:
         """The output layers are rescaled, so that what they have learned stays, as in Pop-Art."""
+        online, *targets = networks
         returns, unit, sizes = online.returns, online.returns.unit, self.sizes
         assert unit is not None
         # A policy seeks out large gains, so they always count towards the unit.
@@ -38,9 +39,10 @@ class UnitKeeper:
             factor = _bend_around(reward, online, unit, batch)
         else:
             return
-        target.returns.load_state_dict(returns.state_dict())
-        for network in (online, target):
-            network.head.scale_outputs(factor)
+        for target in targets:
+            target.returns.load_state_dict(returns.state_dict())
+        for network in networks:
+            network.scale_outputs(factor)
 
     def _follow_linearly(self, unit: RewardUnit, rewards: Tensor) -> Tensor:
         if self.sizes.cover_the_buffer and unit.reward > _DROP_THAT_FORGETS * self.sizes.rms > 0:
@@ -67,8 +69,7 @@ def _usual_value(network: QNetwork, batch: Batch) -> float:
 def greedy_outputs(network: QNetwork, batch: Batch) -> Tensor:
     """Of each next state's best action, `[estimators, rows, branches, atoms]`."""
     network.set_training_mode(False)
-    outputs = network.outputs_at(batch.next_observations, batch.next_memories)
-    values, layout = network.returns.mean(outputs), network.layout.on(outputs.device)
-    if batch.next_masks is not None:
-        values = values.where(layout.legal_outputs(batch.next_masks), -th.inf)
-    return outputs.take_along_dim(layout.best(values).unsqueeze(-1), 2)
+    made, masks = network.run_on(batch.next_observations, batch.next_memories), batch.next_masks
+    legal = None if masks is None else network.layout.on(masks.device).legal_outputs(masks)[None]
+    best = network.readout.best(made, legal)
+    return network.readout.outputs(made, best, legal).take_along_dim(best.unsqueeze(-1), 2)

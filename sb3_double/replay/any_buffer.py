@@ -7,8 +7,8 @@ from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.type_aliases import ReplayBufferSamples
 from torch import Tensor
 
-from sb3_double.learning.actions import dials
 from sb3_double.learning.batch import Batch
+from sb3_double.learning.dials import dials
 from sb3_double.replay.buffer import TimelineReplayBuffer
 
 

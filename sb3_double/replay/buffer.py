@@ -10,8 +10,8 @@ from stable_baselines3.common.buffers import BaseBuffer
 from stable_baselines3.common.type_aliases import DictReplayBufferSamples, ReplayBufferSamples
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_double.learning.actions import dials
 from sb3_double.learning.batch import Batch
+from sb3_double.learning.dials import dials
 from sb3_double.learning.memory import Memory
 from sb3_double.replay.recalling import Windows, recall_missing
 from sb3_double.replay.samplers import SAMPLERS, Sampler
@@ -49,6 +49,7 @@ class TimelineReplayBuffer(StockAttributes):
     :param handle_timeout_termination: False treats a time limit as a termination. It is ignored together with
         `optimize_memory_usage`, where SB3 demands it only to work round its own buffer.
     :param n_streams: minibatches per update, each with its own priorities
+    :param mask_width: if masks cover only some dials
     """
 
     gamma = 0.99
@@ -72,6 +73,7 @@ class TimelineReplayBuffer(StockAttributes):
         action_masking: bool = False,
         compress_frames: bool = False,
         memory_size: int = 0,
+        mask_width: int | None = None,
         seed: int | None = None,
     ) -> None:
         sizes, starts = dials(action_space)
@@ -83,7 +85,7 @@ class TimelineReplayBuffer(StockAttributes):
             n_rows,
             n_envs,
             compress_frames,
-            action_masking,
+            (mask_width or int(sizes.sum())) if action_masking else 0,
             memory_size,
             extra_bytes=_BYTES_PER_SAMPLER * self._n_samplers,
         )

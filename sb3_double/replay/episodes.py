@@ -10,7 +10,8 @@ import pandas as pd
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_double.learning.actions import dials
+from sb3_double.learning.dials import Dials, dials
+from sb3_double.learning.trees import name_of
 
 FIELDS = "observations", "actions", "rewards", "terminations", "truncations"
 _FLAG = spaces.Discrete(2)
@@ -76,7 +77,7 @@ def read_log(
     episodes: Sequence[object],
     observations: dict[str, list[Any]],
     parts: dict[str, spaces.Space],
-    action_space: spaces.Space,
+    actions: Dials,
 ) -> Log:
     """:param observations: for each of the observation's `parts`, each episode's array"""
     rewards = column(episodes, "rewards")
@@ -92,13 +93,30 @@ def read_log(
             key: joined(observations[key], f"observations[{key!r}]" if key else "observations", part, lengths + 1)
             for key, part in parts.items()
         },
-        joined(column(episodes, "actions"), "actions", action_space, lengths),
+        _stored_actions(column(episodes, "actions"), actions, lengths),
         joined(rewards, "rewards", _REWARD, lengths),
         terminations,
     )
     for field, flags in (("terminations", terminations), ("truncations", truncations)):
         refuse_rows(flags & ~log.last_steps(), lengths, field, "is true, but the episode goes on")
     return log
+
+
+def _stored_actions(given: list[Any], actions: Dials, lengths: np.ndarray) -> np.ndarray:
+    """As the buffer keeps them. A continuous one counts as its nearest position."""
+    if actions.stored_space is actions.space:
+        return joined(given, "actions", actions.space, lengths)
+    by_episode = []
+    for index, own in enumerate(given):
+        try:
+            by_episode.append(actions.arrays_of(own.to_numpy() if isinstance(own, pd.Series) else own))
+        except (LookupError, TypeError):
+            raise ValueError(f"Episode {index}: actions must have the parts of {actions.space}.") from None
+    found = []
+    for part, arrays in zip(actions.parts, zip(*by_episode, strict=True), strict=True):
+        field = f"actions[{name_of(part.path)!r}]" if part.path else "actions"
+        found.append(part.positions_of(joined(list(arrays), field, part.space, lengths)))
+    return np.hstack(found)
 
 
 def _lengths(arrays: list[Any], field: str) -> np.ndarray:

@@ -10,9 +10,10 @@ import pandas as pd
 from gymnasium import spaces
 
 from sb3_double.learning.masks import KEY
+from sb3_double.learning.trees import leaves, name_of, nested
 
 Columns = Mapping[str, str | Sequence[str] | Mapping[str, str | Sequence[str]]]
-"""For a field, its column or its columns in order. Observations with parts have those for each part."""
+"""For a field, its column or its columns in order. Observations and actions with parts have those for each part."""
 
 _USUAL_NAMES = {
     "observations": "observation|obs|state",
@@ -45,7 +46,7 @@ class _Table:
         """The columns that the user names, or else those with a usual name and perhaps a number."""
         if (given := self.columns.get(field)) is not None:
             if isinstance(given, Mapping) != bool(part):
-                raise ValueError(f"columns[{field!r}] must be a dict by part if, and only if, observations have parts.")
+                raise ValueError(f"columns[{field!r}] must be a dict by part if, and only if, they have parts.")
             given = given.get(part, ()) if isinstance(given, Mapping) else given
             names: list[Hashable] = [given] if isinstance(given, str | int) else [*given]
             if not set(names) <= set(self.frame):
@@ -136,10 +137,11 @@ def episodes_in(
     """
     table = _Table(frame, columns)
     starts = _sort_into_episodes(table)
-    actions, rewards = table.shaped("actions", action_space), table.single("rewards")
+    actions = [table.shaped("actions", part, name_of(path)) for path, part in leaves(action_space)]
+    rewards = table.single("rewards")
     terminated, has_ended = _ends(table)
     is_closing = np.isnan(rewards)  # such a row has only an episode's last observation
-    for row in np.flatnonzero(is_closing != np.isnan(actions.reshape(len(actions), -1)).all(1)):
+    for row in np.flatnonzero(is_closing != np.isnan(actions[0].reshape(len(rewards), -1)).all(1)):
         raise table.error(
             row, "its action or its reward is empty. A reward belongs in the row of the action that earned it."
         )
@@ -165,7 +167,7 @@ def episodes_in(
             "rows": table.frame.index[np.append(steps, last)],
             "observations": seen.get("", seen),
             "infos": seen,
-            "actions": actions[steps],
+            "actions": nested(action_space, (part[steps] for part in actions)),
             "rewards": rewards[steps],
             "action_probabilities": None if chances is None else chances[steps],
             "terminations": (steps == last + is_step - 1) & terminated[start:stop].any(),

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_double.learning.actions import dials
+from sb3_double.learning.dials import dials
 from sb3_double.replay.memory import require_memory
 from sb3_double.replay.storage import ArrayStore, store_for
 
@@ -30,7 +30,7 @@ class Timeline:
         n_rows: int,
         n_envs: int,
         compress: bool,
-        has_masks: bool,
+        mask_width: int,
         memory_size: int,
         extra_bytes: int,
     ) -> None:
@@ -41,7 +41,7 @@ class Timeline:
         self.stores = {key: store_for(space, n_envs, compress) for key, space in self.spaces.items()}
         self.n_envs, self.capacity, self._extra_bytes = n_envs, n_rows * n_envs, extra_bytes
         sizes, starts = dials(action_space)
-        self.mask_width = int(sizes.sum()) if has_masks else 0
+        self.mask_width = mask_width
         action_type = np.min_scalar_type(-int((np.abs(starts) + sizes).max()))
         self.actions = np.zeros((0, len(sizes)) if len(sizes) > 1 else 0, action_type)
         self.rewards = np.zeros(0, np.float32)

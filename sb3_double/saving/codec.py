@@ -95,6 +95,7 @@ _RECORDS: dict[str, tuple[type, Callable[[Any], dict[str, Any]], Callable[..., A
     ),
     "MultiBinary": (spaces.MultiBinary, lambda x: {"n": x.n}, spaces.MultiBinary),
     "Dict": (spaces.Dict, lambda x: {"spaces": list(x.spaces.items())}, spaces.Dict),
+    "Tuple": (spaces.Tuple, lambda x: {"spaces": list(x.spaces)}, spaces.Tuple),
     "ConstantSchedule": (ConstantSchedule, vars, ConstantSchedule),
     "FloatSchedule": (FloatSchedule, vars, FloatSchedule),
     "LinearSchedule": (LinearSchedule, vars, LinearSchedule),

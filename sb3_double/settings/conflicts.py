@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from stable_baselines3.common.type_aliases import TrainFrequencyUnit
 
+from sb3_double.learning.acting import WAYS
+from sb3_double.learning.targets import COMPARING_RULES
 from sb3_double.networks.recall import summarized_parts
 from sb3_double.options import OPTIONS
 from sb3_double.replay import PrioritizedReplayBuffer, TimelineReplayBuffer
@@ -12,6 +14,11 @@ from sb3_double.replay.any_buffer import has_windows, is_foreign
 from sb3_double.settings.defaults import has_gru, memory_kind
 from sb3_double.settings.draft import Draft
 from sb3_double.settings.optimizers import optimizer_of
+
+_OF_OWN_BUFFER = (
+    *("prioritized", "partition", "action_masking", "compress_frames", "memory", "greedy_returns"),
+    "bootstrap_probability",
+)
 
 
 class Conflict(NamedTuple):
@@ -34,13 +41,16 @@ def _either(first: str, second: str, reason: str = "") -> Conflict:
 def _of_estimators(settings: Draft) -> Iterator[Conflict]:
     count, rule = settings.n_estimators, settings.target_rule
     if count == 1:
-        compares = ["target_rule"] if rule in ("min_of_max", "td3", "maxmin") else []
-        for name in ("shared_layers", "identical_init", "shared_batch", "partition", *compares):
-            if value := getattr(settings, name):
+        has_others = {
+            "target_rule": rule in COMPARING_RULES,
+            "acting": settings.acting in WAYS and settings.acting != "mean",
+            "bootstrap_probability": settings.bootstrap_probability < 1,
+        }
+        for name in ("shared_layers", "identical_init", "shared_batch", "partition", "one_learner", *has_others):
+            if has_others.get(name, value := getattr(settings, name)):
                 yield Conflict(f"{name}={value!r} needs n_estimators of 2 or more.", (name,), ("n_estimators",))
-    if count > 2 and rule in ("double", "min_of_max", "td3"):
-        yield Conflict(f"n_estimators={count} needs target_rule='maxmin' or your own: {rule!r} is defined for 2.")
-    if settings.shared_batch and settings.identical_init:
+    differ_by_chance = settings.bootstrap_probability < 1 or settings.one_learner or settings.prior_scale
+    if settings.shared_batch and settings.identical_init and not differ_by_chance:
         reason = "With identical_init and shared_batch the estimators would stay equal for ever. Set one to False."
         yield _either("shared_batch", "identical_init", reason)
     if settings.shared_batch and settings.partition:
@@ -109,13 +119,10 @@ def _of_buffer(settings: Draft) -> Iterator[Conflict]:
     if is_foreign(kind):
         if settings.action_masking and not settings.is_given("action_masking"):
             yield Conflict(f"{kind.__name__} cannot store this task's masks. Pass action_masking=False to ignore them.")
-        for name in ("prioritized", "partition", "action_masking", "compress_frames", "memory"):
-            if getattr(settings, name):
+        for name in _OF_OWN_BUFFER:
+            if getattr(settings, name) != OPTIONS[name].default:
                 reason = f"{name} needs the default buffer's sampling, which {kind.__name__} replaces."
                 yield Conflict(reason, (name,), ("replay_buffer_class",))
-        if settings.greedy_returns:
-            reason = f"greedy_returns needs the default buffer's sampling, which {kind.__name__} replaces."
-            yield Conflict(reason, ("greedy_returns",), ("replay_buffer_class",))
         if settings.n_steps > 1 and not has_windows(kind):
             reason = f"n_steps={settings.n_steps} needs n-step returns, which {kind.__name__} does not give."
             yield Conflict(reason, ("n_steps",), ("replay_buffer_class",))

@@ -11,7 +11,7 @@ from typing import Literal
 
 from gymnasium import spaces
 
-from sb3_double.learning.actions import ActionLayout, count_actions, dials
+from sb3_double.learning.dials import Dials
 from sb3_double.learning.masks import mask_keys
 from sb3_double.learning.memory import Memory, summary_width
 from sb3_double.networks.extractors import GridExtractor, is_grid, is_picture
@@ -50,6 +50,18 @@ def observation_kind(settings: HasOptions) -> Literal["vectors", "grids", "pictu
     return "grids" if is_ours and any(map(is_grid, _arrays(settings))) else "vectors"
 
 
+def explores_by_itself(settings: HasOptions) -> bool:
+    return settings.noisy or settings.acting == "episode"
+
+
+def dials_of(settings: HasOptions) -> Dials:
+    return Dials(settings.task.action_space, settings.bins)
+
+
+def has_many_actions(settings: HasOptions) -> bool:
+    return bool(settings.coupled or dials_of(settings).is_ordered.any())
+
+
 def memory_kind(settings: HasOptions) -> Literal[False, "summary", "gru", "both"]:
     """A summary needs no learning and no windows, but it cannot tell what to keep of a picture or of many numbers."""
     if settings.memory is not True:
@@ -68,8 +80,7 @@ def memory_of(settings: HasOptions) -> Memory | None:
     if not settings.memory:
         return None
     task, n_cores = settings.task, 1 if settings.shared_layers else settings.n_estimators
-    layout = ActionLayout(task.action_space, branching=True)
-    return make_memory(memory_kind(settings), task.observation_space, layout, n_cores, settings.width)
+    return make_memory(memory_kind(settings), task.observation_space, dials_of(settings), n_cores, settings.width)
 
 
 # By the task and the other options
@@ -97,16 +108,22 @@ def updates_per_step(settings: Draft) -> float:
 
 @_rule("default", "n_atoms")
 def layer_norm(settings: Draft) -> bool | str:
-    """On Box vectors without atoms, normalising the last layer too makes control unsteady."""
+    """On Box vectors with few actions and no atoms, normalising the last layer too makes control unsteady."""
     is_smooth = all(isinstance(part, spaces.Box) and not is_grid(part) for part in _arrays(settings))
-    return "inner" if is_smooth and not settings.n_atoms else True
+    return "inner" if is_smooth and not settings.n_atoms and not has_many_actions(settings) else True
 
 
 @_rule("default")
 def branching(settings: Draft) -> bool | None:
     """Several dials get branches if they have over 64 joint actions."""
-    space = settings.task.action_space
-    return count_actions(space) > 64 if len(dials(space)[0]) > 1 else None
+    dials = dials_of(settings)
+    return dials.n_joint > 64 if len(dials.sizes) > 1 else None
+
+
+@_rule("default", "branching")
+def coupled(settings: Draft) -> bool | None:
+    """Independent branches cannot represent dials that share a budget."""
+    return settings.branching or None
 
 
 @_rule("default")
@@ -139,10 +156,10 @@ def noisy_sigma(settings: Draft) -> float | None:
     return 0.5 if settings.noisy else None
 
 
-@_rule("default", "noisy")
+@_rule("default", "noisy", "acting")
 def exploration_final_eps(settings: Draft) -> float:
-    """0.05, or 0 where noisy layers explore."""
-    return 0.0 if settings.noisy else 0.05
+    """0.05, or 0 where noisy layers or each episode's estimator explore."""
+    return 0.0 if explores_by_itself(settings) else 0.05
 
 
 @_rule("default", "optimizer", "optimizer_kwargs")
@@ -190,10 +207,10 @@ def exploration_max_steps(settings: Draft) -> int | None:
     return first_stage(settings) // 2 if is_limited else None
 
 
-@_rule("run", "exploration_final_eps", "noisy")
+@_rule("run", "exploration_final_eps", "noisy", "acting")
 def exploration_initial_eps(settings: Draft) -> float:
-    """1, but the final ε with noisy layers, or after offline learning has found a policy."""
-    return settings.exploration_final_eps if settings.noisy or settings.plan.follows_offline else 1.0
+    """1, but the final ε if the agent explores in another way, or after offline learning has found a policy."""
+    return settings.exploration_final_eps if explores_by_itself(settings) or settings.plan.follows_offline else 1.0
 
 
 @_rule("run", "prioritized")
@@ -264,6 +281,6 @@ def buffer_size(settings: Draft) -> int:
 
 @_rule("run", "updates_per_step", "train_freq", "gradient_steps")
 def target_update_interval(settings: Draft) -> int:
-    """0.8 times the square root of all steps, over the square root of 4 × updates_per_step if that is above 1."""
-    haste = max(4 * settings.updates_per_step, 1)
-    return max(round(0.8 * planned_steps(settings) ** 0.5 / haste**0.5), 1)
+    """0.8 times the square root of all steps, or less with many updates for each step or several target copies."""
+    haste = max(4 * settings.updates_per_step, 1) ** 0.5 * (settings.n_targets + 1) / 2
+    return max(round(0.8 * planned_steps(settings) ** 0.5 / haste), 1)

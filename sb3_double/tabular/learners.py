@@ -29,9 +29,10 @@ class QLearning:
     :param epsilon: The same, with ``visits`` counting visits to this state.
     :param features: ``[states, actions, d]`` to learn ``d`` linear weights in place of a table.
     :param initial_weights: Broadcast to ``[runs, estimators, states, actions]``, or ``[runs, estimators, d]``.
+    :param n_estimators: The size of an ensemble.
     """
 
-    n_estimators = 1
+    n_estimators, is_ensemble = 1, False
 
     def __init__(
         self,
@@ -44,7 +45,13 @@ class QLearning:
         features: ArrayLike | None = None,
         initial_weights: ArrayLike = 0.0,
         seed: int | None = None,
+        n_estimators: int | None = None,
     ) -> None:
+        if n_estimators not in (None, self.n_estimators):
+            if not self.is_ensemble or n_estimators < 2:
+                wanted = "at least 2" if self.is_ensemble else self.n_estimators
+                raise ValueError(f"n_estimators must be {wanted} for {type(self).__name__}, got {n_estimators}")
+            self.n_estimators = n_estimators
         for name, value in {"gamma": gamma, "step_size": step_size, "epsilon": epsilon}.items():
             if not callable(value) and not 0 <= value <= 1:
                 raise ValueError(f"{name} must lie between 0 and 1, got {value}")
@@ -106,13 +113,17 @@ class QLearning:
     def _bootstrap(self, next_q: np.ndarray, estimators: np.ndarray) -> np.ndarray:
         return next_q[:, 0].max(axis=-1)
 
+    def _joint(self, values: np.ndarray) -> np.ndarray:
+        """What the estimators act on."""
+        return values.sum(axis=1)
+
     def _act(self) -> np.ndarray:
         states, legal = self.simulator.states, self.simulator.legal()
         self.state_visits[self._runs, states] += 1
         epsilon = self._scheduled(self.epsilon, self.state_visits[self._runs, states])
         exploring = self.rng.random(len(states)) < epsilon
         # To explore is to see all legal actions as tied.
-        preferences = self._values(states).sum(axis=1) * ~exploring[:, None]
+        preferences = self._joint(self._values(states)) * ~exploring[:, None]
         return self._argmax(np.where(legal, preferences, -np.inf))
 
     def _values(self, states: np.ndarray) -> np.ndarray:
@@ -151,3 +162,25 @@ class ClippedDoubleQLearning(QLearning):
 
     def _bootstrap(self, next_q: np.ndarray, estimators: np.ndarray) -> np.ndarray:
         return next_q.max(axis=-1).min(axis=-1)
+
+
+class MaxminQLearning(QLearning):
+    """Lan et al.'s (2020) Maxmin Q-learning. It acts on, and bootstraps from, the lowest of its estimators."""
+
+    n_estimators, is_ensemble = 2, True
+
+    def _joint(self, values: np.ndarray) -> np.ndarray:
+        return values.min(axis=1)
+
+    def _bootstrap(self, next_q: np.ndarray, estimators: np.ndarray) -> np.ndarray:
+        return self._joint(next_q).max(axis=-1)
+
+
+class EnsembleBootstrappedQLearning(QLearning):
+    """Peer et al.'s (2021) EBQL. A random estimator learns and chooses the next action; the others' mean values it."""
+
+    n_estimators, is_ensemble = 5, True
+
+    def _bootstrap(self, next_q: np.ndarray, estimators: np.ndarray) -> np.ndarray:
+        values = next_q[self._runs, :, self._argmax(next_q[self._runs, estimators])]
+        return values.mean(axis=1, where=np.arange(self.n_estimators) != estimators[:, None])

@@ -15,7 +15,6 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.learning.actions import ActionLayout
-from sb3_double.learning.exploration import epsilon_greedy
 from sb3_double.overestimation import measure_overestimation
 from sb3_double.overestimation.environment import evaluation_env, global_generators_kept
 from sb3_double.playing import Explore, Turn, play
@@ -130,7 +129,9 @@ def _exploration(model: BaseAlgorithm, epsilon: float, seed: int) -> Explore:
     def explore(actions: np.ndarray, masks: np.ndarray | None) -> np.ndarray:
         legal = None if masks is None else layout.legal_outputs(layout.checked_masks(masks, len(actions)))
         scores = np.zeros((len(actions), layout.n_outputs))
-        choices, explorers = epsilon_greedy(scores.copy, layout, len(actions), epsilon, rng, legal)
+        explorers = (rng.random(len(actions)) < epsilon).nonzero()[0]
+        scores[explorers] = rng.random((len(explorers), layout.n_outputs))
+        choices = layout.best(scores if legal is None else np.where(legal, scores, -np.inf))
         actions[explorers] = layout.action_of(choices)[explorers]
         return actions
 
