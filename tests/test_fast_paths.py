@@ -61,6 +61,7 @@ def gradient_errors(agent, space, fast, **options):
         (ClippedDoubleDQN, spaces.MultiBinary(3), {"policy_kwargs": {"activation_fn": nn.ELU}}),
         (ClippedDoubleDQN, VECTOR, {"target_rule": "maxmin", "policy_kwargs": {"activation_fn": nn.LeakyReLU}}),
         (Rainbow, GRID, {}),
+        (Rainbow, IMAGE, {}),
         (C51, spaces.Box(0, 255, (3, 7, 7), np.uint8), {}),
     ],
 )
@@ -300,13 +301,67 @@ class Unvouched(Vouched):
     pass
 
 
-@pytest.mark.parametrize(("extractor", "n_recordings"), [(Vouched, 1), (Unvouched, 0)])
-def test_an_own_extractor_is_recorded_only_on_its_own_word(extractor, n_recordings):
+@pytest.mark.parametrize(("extractor", "n_called"), [(Vouched, 0), (Unvouched, 4)])
+def test_an_own_extractor_is_recorded_only_on_its_own_word(extractor, n_called):
     model, error = gradient_errors(DNDDQL, VECTOR, {}, policy_kwargs={"features_extractor_class": extractor})
     assert error < 1e-5
-    assert len(model.learner.shortcuts.recorded_gradients.recordings) == n_recordings
+    assert len(model.learner.shortcuts.recorded_gradients.recordings) == 1
+    assert len(model.learner.shortcuts._callouts.extractors) == n_called
     obs = np.ones((1, 3), np.float32)
     np.testing.assert_allclose(model.learner.scores(obs), model.q_values(obs).sum(0), atol=1e-5)
+
+
+class Wilful(BatchNormExtractor):
+    """It has modes, chance, state in Python and a branch on values, and it writes into its input."""
+
+    def forward(self, obs):
+        obs = th.cat([*obs.values()], 1) if isinstance(obs, dict) else obs
+        features = super().forward(obs.mul_(1 + len(self.modes) % 3))
+        return nn.functional.dropout(features if obs.sum() > 0 else -features, 0.3, self.training)
+
+    def __init__(self, space):
+        super().__init__(spaces.flatten_space(space))
+
+
+@pytest.mark.parametrize(
+    ("agent", "space", "options"),
+    [
+        (DoubleDQN, VECTOR, {"max_grad_norm": 0.01, "standardize": False}),
+        (DoubleDQN, spaces.Dict(a=VECTOR, b=spaces.Box(-1, 1, (2,))), {"dueling": True}),
+        (DoubleDQN, spaces.Box(-1e-4, 1e-4, (3,)), {}),
+        (DoubleDQN, VECTOR, {"memory": "gru"}),
+        (DNDDQL, VECTOR, {"prior_scale": 1.0}),
+        (DHDDQL, VECTOR, {}),
+    ],
+)
+def test_an_unmarked_extractor_gets_the_plain_calls_within_a_recording(agent, space, options):
+    # Adam would blow up the rounding errors in the gradient of a bias before batch normalisation, which is 0.
+    settings = QUICK | options | {"policy_kwargs": {"features_extractor_class": Wilful}, "optimizer": "sgd"}
+    plain, quick = (agent("MlpPolicy", Noise(space), eager=eager, **settings).learn(60) for eager in (True, False))
+    shortcuts = quick.learner.shortcuts
+    assert shortcuts.recorded_gradients.recordings and shortcuts.recorded_scores.recordings
+    for name in ("q_net", "q_net_target"):
+        assert getattr(plain, name).features_extractor.modes == getattr(quick, name).features_extractor.modes
+    assert_same_weights(plain, quick, atol=1e-4, rtol=1e-3)
+
+
+def test_changes_to_an_unmarked_extractor_take_effect():
+    def meddle(model):
+        layers = model.q_net.features_extractor.layers
+        if model.num_timesteps == 32:
+            layers[0].weight.register_hook(lambda gradient: -gradient)
+        elif model.num_timesteps in (40, 52):
+            layers.requires_grad_(model.num_timesteps == 52)
+
+    settings = QUICK | {"policy_kwargs": {"features_extractor_class": Unvouched}}
+    models = [DoubleDQN("MlpPolicy", Noise(), eager=eager, **settings).learn(70, Watch(meddle)) for eager in (1, 0)]
+    assert_same_weights(*models, atol=1e-4)
+
+
+def test_features_of_another_shape_than_declared_are_refused():
+    extractor = {"features_extractor_class": Unvouched, "features_extractor_kwargs": {"work": lambda x: x[:, :1]}}
+    with pytest.raises(ValueError, match="features_dim"):
+        DoubleDQN("MlpPolicy", Noise(), policy_kwargs=extractor, standardize=False, **QUICK).learn(30)
 
 
 @pytest.mark.parametrize(

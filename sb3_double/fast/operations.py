@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from inspect import isfunction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,9 +45,9 @@ def needed(operations: list[Operation], outputs: PyTree) -> list[Operation]:
     kept, wanted = [], set(memory(outputs))
     for op in reversed(operations):
         reads, writes = memory((op.args, op.kwargs)).keys(), memory(op.result).keys()
-        is_view = th.Tag.inplace_view in op.func.tags or (writes <= reads and not op.mutates)
+        is_view = th.Tag.inplace_view in getattr(op.func, "tags", ()) or (writes <= reads and not op.mutates)
         is_constant = op.name in ("arange", "zeros", "new_zeros", "zeros_like", "ones_like") and not writes & mutated
-        if writes & wanted and not is_view and not is_constant:
+        if (writes & wanted and not is_view and not is_constant) or isfunction(op.func):  # which may have effects
             kept.append(op)
             wanted |= reads
     return kept[::-1]

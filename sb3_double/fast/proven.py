@@ -9,6 +9,7 @@ import torch as th
 from torch import Tensor, nn
 from torch.utils._pytree import PyTree, tree_leaves
 
+from sb3_double.fast.callouts import Callouts
 from sb3_double.fast.cuda_graph import CudaGraph, may_capture
 from sb3_double.fast.recording import CompiledRecording, Recording
 from sb3_double.fast.watch import Watch
@@ -31,6 +32,7 @@ class Proven:
     :param is_recordable: asked again whenever the module has changed
     :param differentiated: gives the weights whose gradient the function takes, by name
     :param compiled: turn each recording into C++
+    :param callouts: has the extractors that are called and not recorded, as `is_recordable` has left them
     """
 
     def __init__(
@@ -40,9 +42,10 @@ class Proven:
         is_recordable: Callable[[], bool] = lambda: True,
         differentiated: Callable[[], dict[str, nn.Parameter]] = dict,
         compiled: bool = False,
+        callouts: Callouts | None = None,
     ) -> None:
         self._function, self._module, self._is_recordable = function, module, is_recordable
-        self._differentiated, self._compiled = differentiated, compiled
+        self._differentiated, self._compiled, self._callouts = differentiated, compiled, callouts or Callouts()
         self._watch: Watch | None = None
         self._is_possible, self._has_failed, self._debt, self._n_declined = False, False, 0, 0
         self.recordings: dict[tuple[Any, ...], AnyRecording] = {}
@@ -66,8 +69,9 @@ class Proven:
             if self._n_declined % _COST_OF_RECORDING:
                 return None
         if self._watch is None or not self._watch.is_unchanged:
-            self._watch = Watch(self._module, [*self._differentiated().values()])
-            self._is_possible, self.recordings = self._is_recordable() and not self._watch.has_users_code, {}
+            is_recordable = self._is_recordable()
+            self._watch = Watch(self._module, [*self._differentiated().values()], self._callouts.extractors)
+            self._is_possible, self.recordings = is_recordable and not self._watch.has_users_code, {}
         if not self._is_possible or self._watch.is_intercepted:
             return None
         key = tuple([(array.shape, array.dtype) for array in inputs])
@@ -78,7 +82,7 @@ class Proven:
         if len(self.recordings) == _MOST_RECORDINGS:
             self.recordings.clear()
         self._debt += _COST_OF_RECORDING
-        with self._watch.refusing_changes():
+        with self._watch.refusing_changes(), self._callouts.rehearsing():
             recording = self._record(inputs)
         return self.recordings.setdefault(key, recording)
 

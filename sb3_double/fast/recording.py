@@ -10,7 +10,7 @@ import numpy as np
 import torch as th
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 from torch.utils._pytree import PyTree, tree_map_only
 
 from sb3_double.fast.kernels import kernels_for
@@ -40,6 +40,12 @@ class _Recorder(TorchDispatchMode):
             result = th.empty_like(args[_LAYER_NORM[func]]).copy_(result[0]), *result[1:]
         self.operations.append(Operation(func, *tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}, result))))
         return result
+
+
+def add_to_recording(operation: Operation) -> None:
+    """If one is being made. This is for work that is none of torch's operators."""
+    if isinstance(recorder := _get_current_dispatch_mode(), _Recorder):
+        recorder.operations.append(operation)
 
 
 def record(function: Callable[..., PyTree], inputs: Sequence[Tensor]) -> tuple[PyTree, list[Operation]]:

@@ -29,10 +29,11 @@ class Watch:
     """A snapshot of a module's layers, their attributes and their tensors' memory. A look takes microseconds.
 
     :param differentiated: the weights whose gradient is taken
+    :param unwatched: layers that run as they are written
     """
 
-    def __init__(self, root: nn.Module, differentiated: list[Tensor]) -> None:
-        modules = list(root.modules())
+    def __init__(self, root: nn.Module, differentiated: list[Tensor], unwatched: list[nn.Module]) -> None:
+        modules = [module for _, module in root.named_modules(memo={*unwatched})]
         called = [module for module in modules if type(module) is not nn.ModuleList]
         tables: list[Any] = [*map(vars, called), *(module._modules for module in modules)]
         tables += [table for module in called for table in (module._parameters, module._buffers)]

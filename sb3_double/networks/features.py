@@ -1,5 +1,8 @@
 """Runs a features extractor. A user's own may rely on the observations' values, so its outputs are standardised."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
+
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.torch_layers import CombinedExtractor
@@ -14,8 +17,14 @@ from sb3_double.networks.extractors import KNOWN_EXTRACTORS
 _FAINT = 0.01
 """A few steps of the optimizer move a bias by this much."""
 
+STAND_IN: ContextVar[Callable[[nn.Module, PyTorchObs], Tensor | None] | None] = ContextVar("stand_in", default=None)
+"""While the fast path makes a recording, this may answer in an extractor's place."""
+
 
 def extract(extractor: nn.Module, obs: PyTorchObs) -> Tensor:
+    stand_in = None if th.compiler.is_compiling() else STAND_IN.get()
+    if stand_in and (features := stand_in(extractor, obs)) is not None:
+        return features
     if type(extractor) not in KNOWN_EXTRACTORS:
         # Several passes share these rows, and a user's extractor may scale them in place.
         return extractor({key: rows.clone() for key, rows in obs.items()} if isinstance(obs, dict) else obs.clone())

@@ -28,10 +28,10 @@ PLAIN_LAYERS = {
 
 
 def has_only_plain_layers(root: nn.Module) -> bool:
-    return all(map(_is_plain_layer, layers_of(root)))
+    return all(map(is_plain_layer, layers_of(root)))
 
 
-def _is_plain_layer(module: nn.Module) -> bool:
+def is_plain_layer(module: nn.Module) -> bool:
     return type(module) in PLAIN_LAYERS or is_recordable(module)
 
 
@@ -45,7 +45,7 @@ def layers_of(root: nn.Module) -> list[Any]:
 
 def set_mode(module: nn.Module, mode: bool) -> None:
     """As `train`, at a fraction of its cost. Any other layer than ours may have a `train` of its own."""
-    if not _is_plain_layer(module):
+    if not is_plain_layer(module):
         module.train(mode)
         return
     vars(module)["training"] = mode
