@@ -81,11 +81,14 @@ def _auto_exploration_limit(settings: Draft) -> object:
     return 50_000 if is_limited else exploration_max_steps.choose(settings)
 
 
+def _has_own_pace(settings: Draft) -> bool:
+    return settings.is_given("train_freq") or settings.is_given("gradient_steps")
+
+
 def _auto_updates(settings: Draft) -> object:
     """The fewer steps a run on vectors has, the more updates each gets."""
-    is_own_pace = settings.is_given("train_freq") or settings.is_given("gradient_steps")
     if (
-        is_own_pace
+        _has_own_pace(settings)
         or settings.plan.is_offline
         or settings.plan.follows_offline
         or observation_kind(settings) != "vectors"
@@ -121,6 +124,19 @@ def _auto_interval(settings: Draft) -> object:
     """0.8 times the square root of all steps, or less. With an update for each step on vectors, it is 25 updates."""
     is_hurried = _is_hurried(settings)
     return math.ceil(25 / settings.updates_per_step) if is_hurried else target_update_interval.choose(settings)
+
+
+def _bootstrapped_updates(settings: Draft) -> object:
+    """On vectors, an update at every step, as in bsuite. A member explores no further until it has learned."""
+    is_quick = observation_kind(settings) == "vectors" and not has_gru(settings) and not _has_own_pace(settings)
+    return 1.0 if is_quick else updates_per_step.choose(settings)
+
+
+def _bootstrapped_interval(settings: Draft) -> object:
+    """With an update for each step on vectors, it is 4 updates, as in bsuite. Else it follows the budget."""
+    return (
+        math.ceil(4 / settings.updates_per_step) if _is_hurried(settings) else target_update_interval.choose(settings)
+    )
 
 
 class AutoDQN(ComposedDQN):
@@ -226,7 +242,9 @@ class BootstrappedDQN(ComposedDQN):
         "target_rule": "own",
         "acting": "episode",
         "bootstrap_probability": 0.5,
-        "prior_scale": 5.0,
+        "prior_scale": 20.0,
+        "updates_per_step": Rule(_bootstrapped_updates, follows=("train_freq", "gradient_steps")),
+        "target_update_interval": Rule(_bootstrapped_interval, "run", follows=target_update_interval.follows),
     }
 
 

@@ -49,7 +49,12 @@ CHOICES = {
         {"n_estimators": 2, "shared_batch": False, "partition": "episode"},
         {"n_estimators": 3, "target_rule": "redq", "acting": "vote", "n_targets": 2},
     ],
-    "returns": [{"n_atoms": None}, {"n_atoms": None, "n_quantiles": None, "loss": "huber"}, {"n_atoms": 5}, {"n_quantiles": 4}],
+    "returns": [
+        {"n_atoms": None},
+        {"n_atoms": None, "n_quantiles": None, "loss": "huber"},
+        {"n_atoms": 5},
+        {"n_quantiles": 4},
+    ],
     "dueling": [False, "mean", "max"],
     "prioritized": [False, "proportional", "rank"],
     "n_steps": [1, 3],

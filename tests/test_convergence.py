@@ -47,7 +47,7 @@ TOLERANCE = 0.09
         (MaxminDQN, {}, 1e4),
         (AveragedDQN, {"target_update_interval": 72}, 1e-4),
         (EBQL, {}, 1e4),
-        (BootstrappedDQN, {"n_estimators": 3, "bootstrap_probability": 0.9}, 1e-4),
+        (BootstrappedDQN, {"n_estimators": 3, "bootstrap_probability": 0.9, "prior_scale": 5}, 1e-4),
         (IQN, {"n_quantiles": 8}, 1e4),
         (Rainbow, {"n_steps": 1, "action_masking": True}, 1e4),
         (DNDDQL, {"dueling": True, "prioritized": True, "n_steps": 3, "n_atoms": 51, "noisy": True}, 1e-4),

@@ -24,6 +24,9 @@ def _bmm(out: Array, left: Array, right: Array) -> list[Kernel]:
     if out[0].size * left.shape[-1] <= blocks.LARGEST_BLOCK:
         return [partial(a.dot, b, product) for a, b, product in zip(left, right, out, strict=True)]
     if blocks.suit(left.shape, right.shape):
+        if len(out) > 2 and right.strides[0] == 0 and not right[0].flags.c_contiguous:
+            rows = np.empty(right.shape[1:], right.dtype)  # an ensemble reads the same rows, so one copy serves all
+            return [partial(np.copyto, rows, right[0]), *_bmm(out, left, np.broadcast_to(rows, right.shape))]
         return [kernel for factors in zip(out, left, right, strict=True) for kernel in blocks.product(*factors)]
     return [partial(th.bmm, th.from_numpy(left), th.from_numpy(right), out=th.from_numpy(out))]
 
@@ -110,6 +113,8 @@ def _stack(out: Array, parts: list[Array], axis: int = 0) -> list[Kernel]:
 
 
 def _index(out: Array, x: Array, indices: list[Array]) -> list[Kernel]:
+    if all(index is None for index in indices[:-1]) and x.flags.c_contiguous:
+        return [partial(x.take, indices[-1], len(indices) - 1, out)]
     key = tuple(slice(None) if index is None else index for index in indices)
     return [lambda: np.copyto(out, x[key])]
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from torch import Tensor
 
@@ -93,19 +94,10 @@ class Memory(Tables):
         self.size = ends[-1]
         self.rates: Any = np.array([*_RATES, 1], np.float32)[:, None]
         self.decays: Any = 1 - np.array([*_RATES, 0], np.float32)[:, None]
-        if self.has_summary:
-            self._plan_features(of_step, n_kept, n_running)
+        of_running = np.zeros((2, n_running * width), np.int64)
+        self.read_summary = OneHot(*np.hstack([np.tile(of_step, n_kept), of_running]))
+        self.is_quantity: Any = (~self.read_step.is_class).astype(np.float32)
         super().__init__()
-
-    def _plan_features(self, of_step: np.ndarray, n_kept: int, n_running: int) -> None:
-        width = self.read_step.size
-        self.read_summary = OneHot(*np.hstack([np.tile(of_step, n_kept), np.zeros((2, n_running * width), np.int64)]))
-        blocks, is_quantity = np.arange(n_kept + n_running)[:, None], ~self.read_step.is_class
-        self.is_sum: Any = ((blocks == blocks[-1]) & is_quantity).ravel().astype(np.float32)
-        self.places_in_step: Any = np.tile(np.arange(width), len(blocks))
-        # A quantity changes little from step to step, and its changes are what the observation lacks.
-        self.is_change: Any = ((blocks > 0) & (blocks < _N_RECENT) & is_quantity).ravel().astype(np.float32)
-        self.newer_places: Any = np.roll(np.arange(width * len(blocks)), width)
 
     def blank(self, n_rows: int) -> np.ndarray:
         return np.zeros((n_rows, self.size), np.float32)
@@ -119,10 +111,12 @@ class Memory(Tables):
         step = library.concatenate([*(_in_float32(array).reshape(rows.shape[0], -1) for array in arrays), action], 1)
         step = step.clip(-_LARGEST_READING, _LARGEST_READING)
         is_first, spread, size = count == 0, self.read_step(step), self.step_size
-        # Before an episode, all is taken to have been as at its first step.
-        kept = library.where(is_first, library.tile(step, (1, _N_RECENT + 1)), rows[:, self.kept])
+        kept, rates = rows[:, self.kept], self.rates
+        if library is not np or is_first.any():  # before an episode, all is taken to have been as at its first step
+            kept = library.where(is_first, library.tile(step, (1, _N_RECENT + 1)), kept)
+            rates = library.where(is_first[:, None], 1.0, rates)
         running = rows[:, self.running].reshape(-1, len(self.rates), spread.shape[1]) * self.decays
-        running += library.where(is_first[:, None], 1.0, self.rates) * spread[:, None]
+        running += rates * spread[:, None]
         summary: tuple[Array, ...] = step, kept[:, : -2 * size], kept[:, -size:], running.reshape(rows.shape[0], -1)
         return library.concatenate([count + 1, action, *summary, rows[:, self.hidden]], 1)
 
@@ -140,5 +134,8 @@ class Memory(Tables):
     def summary_features(self, rows: Tensor, usual: Tensor) -> Tensor:
         """:param usual: the features' means. A sum counts from there, or it would tell little more than the time."""
         features = self.read_summary(rows[:, self.kept.start : self.running.stop])
-        drift = rows[:, :1] * (usual[:, self.places_in_step] * self.is_sum)
-        return features - features[:, self.newer_places] * self.is_change - drift
+        blocks = features.unflatten(1, (-1, self.read_step.size))
+        # A quantity changes little from step to step, and its changes are what the observation lacks.
+        changes = blocks[:, 1:_N_RECENT] - blocks[:, : _N_RECENT - 1] * self.is_quantity
+        sums = blocks[:, -1:] - rows[:, :1, None] * (usual[:, : self.read_step.size] * self.is_quantity)
+        return th.cat([blocks[:, :1], changes, blocks[:, _N_RECENT:-1], sums], 1).flatten(1)
