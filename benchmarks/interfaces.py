@@ -31,7 +31,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecNormalize
 from timing import interleaved, on_another_core, seconds, spread, two_cores, use_one_core
 
-from sb3_double import DoubleDQN, measure_overestimation
+from sb3_double import IQN, BootstrappedDQN, DoubleDQN, MaxminDQN, measure_overestimation
 
 SETTINGS = {
     "learning_rate": 1e-4,
@@ -117,10 +117,10 @@ def on_two_threads(agent: Any, **settings: Any) -> Run:
     return threaded
 
 
-def from_make_vec(agent: Any, **settings: Any) -> Run:
+def from_make_vec(agent: Any, n_envs: int, **settings: Any) -> Run:
     """Stock DQN cannot take Gymnasium's vector environment, and gets SB3's."""
     return training(
-        agent, partial(cartpole, 64) if agent is DQN else partial(gym.make_vec, "CartPole-v1", 64), **settings
+        agent, partial(cartpole, n_envs) if agent is DQN else partial(gym.make_vec, "CartPole-v1", n_envs), **settings
     )
 
 
@@ -142,6 +142,18 @@ def overlapping(agent: Any, **settings: Any) -> Run:
     model = DoubleDQN("MlpPolicy", env, **SETTINGS | TEXTBOOK | pace).learn(40)
     env.set_attr("seconds", min(seconds(model.train, 16, 32) for _ in range(20)))
     return lambda steps: model.learn(steps, reset_num_timesteps=False)
+
+
+def with_preset(agent: Any, preset: Any, **settings: Any) -> Run:
+    return training(DQN, cartpole) if agent is DQN else training(preset, cartpole, **settings | {"loss": None})
+
+
+def with_continuous_actions(agent: Any, **settings: Any) -> Run:
+    def in_steps(env: gym.Env) -> gym.Env:
+        return gym.wrappers.TransformAction(env, lambda position: np.float32([position - 2]), spaces.Discrete(5))
+
+    pendulum = partial(make_vec_env, "Pendulum-v1", wrapper_class=in_steps if agent is DQN else None)
+    return training(agent, pendulum, **settings)
 
 
 def with_dials(agent: Any, **settings: Any) -> Run:
@@ -221,10 +233,15 @@ ROWS: dict[str, Callable[..., Run]] = {
     "8 floats, 10,240 environments": partial(training, make_env=partial(Free, 10_240)),
     "500 actions": partial(training, make_env=partial(Free, 1, n_actions=500)),
     "64 CartPole environments": partial(training, make_env=partial(cartpole, 64)),
-    "64 CartPole environments from gym.make_vec": from_make_vec,
+    "64 CartPole environments from gym.make_vec": partial(from_make_vec, n_envs=64),
+    "1,024 CartPole environments from gym.make_vec": partial(from_make_vec, n_envs=1024),
     "A slow environment in a worker with overlap, beside taking turns": overlapping,
     "CartPole with memory='summary'": partial(training, make_env=cartpole, ours={"memory": "summary"}),
     "CartPole with memory='gru'": partial(training, make_env=cartpole, ours={"memory": "gru"}),
+    "CartPole with MaxminDQN": partial(with_preset, preset=MaxminDQN),
+    "CartPole with BootstrappedDQN": partial(with_preset, preset=BootstrappedDQN),
+    "CartPole with IQN": partial(with_preset, preset=IQN),
+    "Pendulum's continuous action, beside five positions": with_continuous_actions,
     "CartPole under VecNormalize": partial(training, make_env=lambda: VecNormalize(cartpole())),
     "CartPole with masks": partial(
         training, make_env=partial(cartpole, wrapper_class=Masked), ours={"action_masking": True}

@@ -70,7 +70,7 @@ def test_reused_arrays_change_no_transition(make_env, options):
 
 def test_the_measure_bootstraps_from_the_true_last_observation():
     model, seen = DoubleDQN("MultiInputPolicy", InPlace()), set()
-    model.action_value = lambda obs, _: seen.update(obs["t"].flat) or np.zeros((1, len(obs["t"])))
+    model.action_value = lambda obs, *_: seen.update(obs["t"].flat) or np.zeros((1, len(obs["t"])))
     measure_overestimation(model, n_episodes=2)
     assert 5 in seen
 
