@@ -16,7 +16,7 @@ test-slow: $(INSTALLED)
 # The lower bounds in pyproject.toml, in an environment of their own. Only what the tests import gets compiled.
 OLDEST := torch==2.8.0 gymnasium==1.1.0 ale-py==0.11.1 numpy==2.0.0 optuna==5.0.0 pydantic==2.7.0 scipy==1.15.0
 ON_OLDEST := fast_paths targets objective networks sb3_interface settings replay format former_networks offline \
-	masks playing overestimation envs native_atari study_input report_statistics export
+	masks playing overestimation envs native_atari vector_environments study_input report_statistics export
 test-oldest: .venv-oldest/installed
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv-oldest/bin/pytest -n auto --maxprocesses 8 --dist worksteal \
 		-m 'not slow' $(ON_OLDEST:%=tests/test_%.py)
