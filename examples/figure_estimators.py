@@ -41,7 +41,7 @@ def draw(equal: dict[str, np.ndarray], unequal: dict[str, np.ndarray]) -> Figure
     for ax, biases, title in zip(axes, (equal, unequal), titles, strict=True):
         ax.axhline(0, color="grey", linewidth=0.8)
         for name, bias in biases.items():
-            ax.plot(N_ACTIONS, bias, "o-", label=name)
+            ax.plot(N_ACTIONS, bias, "x:" if name.startswith("EBQL") else "o-", label=name)  # it covers "double"
         ax.set(xscale="log", xlabel="Number of actions", title=title)
         ax.set_xticks(N_ACTIONS, labels=N_ACTIONS)
         ax.minorticks_off()

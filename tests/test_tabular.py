@@ -9,15 +9,19 @@ from sb3_double.envs import FiniteMDP, FiniteMDPEnv, MaximizationBias, NoisyGrid
 from sb3_double.tabular import (
     ClippedDoubleQLearning,
     DoubleQLearning,
+    EnsembleBootstrappedQLearning,
+    MaxminQLearning,
     QLearning,
     Transition,
     double_estimator,
+    ensemble_estimator,
+    maxmin_estimator,
     single_estimator,
     value_iteration,
     visit_decay,
 )
 
-LEARNERS = [QLearning, DoubleQLearning, ClippedDoubleQLearning]
+LEARNERS = [QLearning, DoubleQLearning, ClippedDoubleQLearning, MaxminQLearning, EnsembleBootstrappedQLearning]
 # Any unknown wrapper moves a task from its transition table to stepped copies.
 both_simulators = pytest.mark.parametrize("wrap", [lambda env: env, gym.Wrapper], ids=["table", "copies"])
 
@@ -26,6 +30,17 @@ def test_estimators_on_a_worked_example():
     samples = [[4, 2, 0, 0], [1, 1, 5, 7]]  # the halves' means are [3, 1] and [0, 6]
     assert single_estimator(samples) == (1 + 1 + 5 + 7) / 4
     assert double_estimator(samples) == (0 + 1) / 2
+    assert maxmin_estimator(samples, 2) == 1
+    assert ensemble_estimator(samples, 4) == pytest.approx((2 / 3 + 4 / 3 + 3 + 7 / 3) / 4)
+
+
+def test_an_ensemble_has_the_size_that_it_is_given_and_maxmin_acts_on_its_minimum():
+    weights = np.zeros((1, 3, 4, 4))
+    weights[0, :, :, 1], weights[0, :, :, 2] = [[9], [9], [-1]], 0.5
+    learner = MaxminQLearning(NoisyGrid(size=2), gamma=0.9, epsilon=0, n_estimators=3, initial_weights=weights)
+    assert learner.step().actions == 2
+    with pytest.raises(ValueError, match="n_estimators must be 2"):
+        DoubleQLearning(NoisyGrid(size=2), gamma=0.9, n_estimators=3)
 
 
 def test_double_estimator_averages_over_ties():
@@ -57,7 +72,10 @@ def test_updates_equal_a_plain_loop(learner_class, linear):
 
         for run, (k, s, a, reward, next_s, allowed, terminated, _) in enumerate(zip(estimators, *step, strict=True)):
             own, other = (features[next_s, allowed] @ weights[run, i % n_estimators] for i in (k, k + 1))
+            members = weights[run] @ features[next_s, allowed].T
             bootstrap = {
+                MaxminQLearning: members.min(0).max(),
+                EnsembleBootstrappedQLearning: np.delete(members, k, 0)[:, own.argmax()].sum() / 4,
                 QLearning: max(own),
                 DoubleQLearning: other[own.argmax()],
                 ClippedDoubleQLearning: min(max(own), max(other)),

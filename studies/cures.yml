@@ -1,0 +1,18 @@
+# Every cure for overestimation, with all other settings equal. MinAtar needs the minatar extra.
+algos:
+  - {name: DQN, algo: composed_dqn}
+  - {name: Double DQN, algo: double_dqn}
+  - {name: DN-DDQL, algo: dn_ddql}
+  - {name: Clipped double, algo: clipped_double_dqn}
+  - {name: Maxmin, algo: maxmin_dqn}
+  - {name: Averaged, algo: averaged_dqn}
+  - {name: EBQL, algo: ebql}
+  - {name: REDQ, algo: composed_dqn, hyperparams: {n_estimators: 10, shared_batch: true, target_rule: redq}}
+  - {name: Bootstrapped, algo: bootstrapped_dqn}
+  - {name: IQN, algo: iqn}
+envs:
+  - NoisyGrid-v0
+  - Roulette-v0
+conf: equal_settings.yml
+seeds: 10
+evaluation: {points: 1}
