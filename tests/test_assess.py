@@ -16,7 +16,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from tasks import DIALS, NESTED, QUICK, Chain, Counter, Noise, assert_same_weights
 
-from sb3_double import DNDDQL, AutoDQN, DoubleDQN, SpacesOnly
+from sb3_double import DNDDQL, AutoDQN, BootstrappedDQN, DoubleDQN, SpacesOnly
 from sb3_double.parts.curve import Curve
 
 
@@ -96,6 +96,37 @@ def test_masks_dials_and_nested_observations(actions):
     model = DNDDQL("MultiInputPolicy", Noise(NESTED, masked=True, actions=actions), **QUICK).learn(20)
     result = model.assess(n_episodes=3)  # an illegal action is an error
     assert actions.contains(result.best_constant_action.astype(actions.dtype))
+
+
+class Aiming(Guess):
+    """Pays the more, the nearer a dial is to 0.5. Any other part of the action does nothing."""
+
+    def __init__(self, action_space, read):
+        self.action_space, self.read = action_space, read
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.numbers.pop(0)
+        return self.numbers[0], -abs(float(self.read(action)) - 0.5), len(self.numbers) == 1, False, {}
+
+
+DIAL = spaces.Box(-1, 1, (1,))
+AIMED = [
+    (DIAL, lambda action: action[0]),
+    (spaces.Dict(aim=DIAL, gear=spaces.Discrete(2, start=3)), lambda action: action["aim"][0]),
+    (spaces.Tuple([spaces.Discrete(2), DIAL]), lambda action: action[1][0]),
+]
+
+
+@pytest.mark.parametrize(("space", "read"), AIMED)
+@pytest.mark.parametrize("agent", [DoubleDQN, BootstrappedDQN])
+def test_continuous_and_nested_actions(agent, space, read, tmp_path):
+    model = agent("MlpPolicy", Aiming(space, read), **QUICK).learn(20)
+    result = model.assess()
+    assert (read(result.best_constant_action), result.best_constant_score) == (0.5, 0)
+    assert result.random_score == pytest.approx(-5 * 0.625, abs=0.6) and np.isfinite(result.values.bias)
+    model.record(tmp_path / "run.gif")
+    assert Image.open(tmp_path / "run.gif").n_frames == 5
 
 
 def test_an_environment_without_the_trainings_shaping_is_scored_but_its_values_are_not():

@@ -10,6 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from tasks import DIALS, IMAGE, NESTED, VECTOR, Chain, Noise
+from test_assess import AIMED, Aiming
 from test_offline import logged
 
 from sb3_double import DoubleDQN, SpacesOnly
@@ -77,6 +78,16 @@ def test_a_random_log_of_cartpole_ranks_two_rules(gains, is_better):
     env.legal_actions = lambda: None
     model = following(lambda obs: (obs @ gains > 0).astype(int), env)
     assert (model.assess_offline(logged(env, 150)).verdict == "better") == is_better
+
+
+@pytest.mark.parametrize(("space", "read"), AIMED[:2])
+def test_continuous_and_nested_actions(space, read):
+    env = Aiming(space, read)
+    env.legal_actions = lambda: None
+    model = DoubleDQN("MlpPolicy", env, gamma=0, seed=0)
+    model.add_episodes(episodes := [vars(each) | {"actions": list(each.actions)} for each in logged(env, 200)])
+    result = model.learn_offline(300).assess_offline(episodes)
+    assert result.verdict == "better" and result.estimate == pytest.approx(model.assess().score, abs=0.3)
 
 
 def test_the_policy_sees_normalised_observations():

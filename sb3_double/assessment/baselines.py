@@ -34,7 +34,7 @@ class Blind:
         layout, scores = self.layout, self._preferences + self._rng.random((self.n_envs, self.layout.n_outputs))
         if action_masks is not None:
             scores[~layout.legal_outputs(layout.checked_masks(action_masks, self.n_envs))] = -np.inf
-        return layout.action_of(layout.best(scores)).astype(layout.dtype), None
+        return layout.action_of(layout.best(scores)), None
 
 
 def rival_of(agent: Player, positions: tuple[int, ...] | None = None) -> Player:
@@ -57,7 +57,7 @@ def best_constant(agent: Player) -> tuple[tuple[int, ...], Player]:
 
 def _candidates(agent: Player) -> list[tuple[int, ...]]:
     """All actions, or of very many the agent's favourites and those with every dial equally far up."""
-    sizes = agent.layout.sizes
+    sizes = agent.layout.dials.sizes
     if math.prod(sizes.tolist()) <= _MOST_CANDIDATES:
         return list(np.ndindex(*sizes))
     taken = Counter(tuple(positions.tolist()) for episode in agent.episodes for _, positions, _ in episode.steps)

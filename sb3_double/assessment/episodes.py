@@ -70,7 +70,7 @@ class Player:
         episodes = [Episode() for _ in range(n_episodes)]
         playing = dict(enumerate(episodes))
         for turn, rewards in seeded_turns(self.policy, self.env, self.seed * 2**32 + len(self.episodes)):
-            seen, positions = as_table(turn.observations), positions_of(self.layout, turn.actions)
+            seen, positions = as_table(turn.observations), self.layout.dials.positions_of(turn.actions)
             for index, episode in list(playing.items()):
                 if IDLE_KEY not in (info := turn.infos[index]):
                     episode.add(seen[index], positions[index], float(rewards[index]))
@@ -88,8 +88,3 @@ class Player:
 def _is_lost_life(info: dict[str, Any]) -> bool:
     """On Atari, that ends an episode of the agent's, but not the game."""
     return bool(info.get("lives")) and "episode" not in info and not info.get("TimeLimit.truncated")
-
-
-def positions_of(layout: ActionLayout, actions: np.ndarray) -> np.ndarray:
-    """`[rows, dials]`, each counted from 0."""
-    return np.reshape(actions, (len(actions), -1)) - layout.starts

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import IO, cast
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn import DQN
 
-from sb3_double.assessment.episodes import playground, positions_of, seeded_turns
+from sb3_double.assessment.episodes import playground, seeded_turns
 from sb3_double.learning.actions import ActionLayout
 from sb3_double.parts.assembly import Parts
 from sb3_double.parts.values import q_values
@@ -23,7 +23,7 @@ from sb3_double.saving.atomic import replacing
 from sb3_double.validation import whole
 
 _HEIGHT, _PANEL, _ROW = 320, 288, 22
-_MOST_ROWS = 11
+_MOST_ROWS, _WIDEST, _BACKGROUND = 11, 2, "#f4f4f4"
 _FONT = ImageFont.load_default(14)
 
 
@@ -63,8 +63,8 @@ def _picture(env: VecEnv) -> Image.Image:
     if not isinstance(pixels, np.ndarray):
         raise ValueError('There is nothing to film: the environment\'s render() gives no picture for "rgb_array".')
     picture = Image.fromarray(np.uint8(pixels * 255 if pixels.dtype.kind == "f" and pixels.max() <= 1 else pixels))
-    width = 2 * round(picture.width * _HEIGHT / picture.height / 2)  # video codecs need even sizes
-    return picture.resize((width, _HEIGHT), Image.Resampling.BOX)
+    width = 2 * round(min(picture.width / picture.height, _WIDEST) * _HEIGHT / 2)  # video codecs need even sizes
+    return ImageOps.pad(picture.convert("RGB"), (width, _HEIGHT), Image.Resampling.BOX, _BACKGROUND)
 
 
 def _frames(model: DQN, parts: Parts, env: VecEnv, max_steps: int, seed: int) -> Iterator[Image.Image]:
@@ -73,7 +73,7 @@ def _frames(model: DQN, parts: Parts, env: VecEnv, max_steps: int, seed: int) ->
         picture, (turn, rewards) = _picture(env), next(turns)
         situation, _ = parts.actor.situation(turn.observations, turn.earlier_state, turn.episode_starts, turn.masks)
         values = q_values(parts.learner.policy.q_net, situation).mean(0)[0]
-        taken = layout.choice_of(positions_of(layout, turn.actions))[0]
+        taken = layout.choice_of(layout.dials.positions_of(turn.actions))[0]
         legal = np.ones(len(values), bool) if situation.legal is None else situation.legal[0]
         best = sorted(np.flatnonzero(legal).tolist(), key=lambda output: (output not in taken, -values[output]))
         rows = [(_name(layout, output), float(values[output]), output in taken) for output in sorted(best[:_MOST_ROWS])]
@@ -86,12 +86,13 @@ def _frames(model: DQN, parts: Parts, env: VecEnv, max_steps: int, seed: int) ->
 def _name(layout: ActionLayout, output: int) -> str:
     if layout.n_branches > 1:
         return f"dial {layout.dial_of_column[output]}: {layout.position_of_column[output]:.3g}"
-    return str(layout.action_of(np.array([[output]]))[0])
+    columns = layout.positions_of(np.array([[output]]))[0] + layout.offsets
+    return ", ".join(f"{value:.4g}" for value in layout.position_of_column[columns])
 
 
 def _with_panel(picture: Image.Image, title: str, rows: list[tuple[str, float, bool]]) -> Image.Image:
     """The values differ by little, so the bars reach from the lowest of them to the highest."""
-    frame = Image.new("RGB", (picture.width + _PANEL, _HEIGHT), "#f4f4f4")
+    frame = Image.new("RGB", (picture.width + _PANEL, _HEIGHT), _BACKGROUND)
     frame.paste(picture)
     pen, left, right = ImageDraw.Draw(frame), picture.width + 12, frame.width - 12
     pen.text((left, 10), title, "black", _FONT)

@@ -11,7 +11,6 @@ from scipy import stats
 from stable_baselines3.dqn import DQN
 
 from sb3_double.adapters.raw_inputs import before_normalizing, parts_of
-from sb3_double.assessment.episodes import positions_of
 from sb3_double.assessment.simulator import N_MEMBERS, Simulator
 from sb3_double.parts.assembly import Parts
 from sb3_double.parts.logged import read_episodes
@@ -75,7 +74,7 @@ class _Greedy:
         # After a termination, a mask may allow nothing.
         masks = None if self.log.masks is None else self.log.masks[rows] | self._is_last_row[rows, None]
         actions, state = choose(self.model, obs, state, np.full(len(rows), state is None), True, masks)
-        return positions_of(self.layout, actions), state
+        return self.layout.dials.positions_of(actions), state
 
     @functools.cached_property
     def _is_last_row(self) -> np.ndarray:
@@ -128,7 +127,7 @@ def assess_offline(
         result = result or _Result(f"since {reason} cannot be simulated, and no logged probabilities serve")
     else:
         space = before_normalizing(settings.task.observation_space, parts.collector.normalizer)
-        simulator = Simulator(log, logged, parts_of(space), layout.is_ordered)
+        simulator = Simulator(log, logged, parts_of(space), layout.dials.is_ordered)
         result, unsupported = result or _simulated(simulator, policy, returns, max_steps), simulator.unsupported(chosen)
 
     (method, (estimate, low, high), gain), log_return = result, float(returns[has_steps].mean())

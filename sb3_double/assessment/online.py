@@ -116,7 +116,8 @@ def assess(
         positions, constant = best_constant(agent)
         scores["constant"] = constant.scores(n_episodes)
     values = _values(model, env, max(n_episodes // 2, MIN_SEEDS), max_steps, seed)
-    at_stake = np.ptp([each.mean() for each in scores.values()]) / max(length * (1 - model.gamma), 1)
+    # A step's value covers the horizon, or on average half an episode.
+    at_stake = np.ptp([each.mean() for each in scores.values()]) / max(length * (1 - model.gamma), 2)
     evidence = {
         "no better than a constant action": findings.no_better_than_constant(scores["agent"], scores["constant"]),
         "no reward ever met": findings.no_reward(run.curve, parts.replay.buffer, scores["agent"]),
