@@ -60,6 +60,7 @@ TABLES = {
     "fast_paths": Table("fast_paths", "agent", "task", "score"),
     "dials": Table("dials", "agent", "steps", "profit"),
     "offline": Table("offline", "task log", "agent", "return"),
+    "going_online": Table("offline_to_online", "task", "after", "return"),
     "symptoms": Table("symptoms", "run", "figure", "value"),
     "small_bias": Table("overestimation", "agent", "task", "overestimation", mean_and_interval),
     "small_score": Table("overestimation", "agent", "task", "score", mean_and_interval),
