@@ -143,6 +143,7 @@ class Options(TypedDict, total=False):
     ]
     memory: Annotated[
         Literal[False, True, "summary", "gru", "both"],
+        BeforeValidator(lambda value: False if value is None else value),
         Option(False, "The agent remembers its episode. True picks the kind that suits the observations.", "never"),
     ]
     memory_window: Annotated[

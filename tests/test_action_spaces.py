@@ -105,6 +105,8 @@ TABLE = {"obs": [OBS] * 2, "next_obs": [OBS] * 2, "reward": [0, 1], "terminated"
         [episode_of(STEPS)],
         [episode_of({"machine": [3, 1], "settings": ([[374, -1.9], [1000, -5]], [[1, 0], [0, 0]])})],
         pd.DataFrame(TABLE | {"settings/0": ["[374, -1.9]", "[1000, -5]"], "action settings 1": [[1, 0], [0, 0]]}),
+        pd.DataFrame(TABLE).drop(columns="action_machine").assign(action=STEPS),
+        [episode_of([STEPS[0], {"machine": 1, "settings": ([1001, -5.1], [0, 0])}])],
     ],
 )
 def test_logs_hold_the_users_actions(log):
@@ -112,7 +114,7 @@ def test_logs_hold_the_users_actions(log):
     model.add_episodes(log)
     assert model.replay_buffer.actions[:2, 0].tolist() == [[2, 1, 2, 1, 0], [0, 4, 0, 0, 0]]
     with pytest.raises(ValueError, match=r"Episode 0: actions\['settings/0'\]\[1\] is not in"):
-        model.add_episodes([episode_of([STEPS[0], {"machine": 1, "settings": ([1001, -5], [0, 0])}])])
+        model.add_episodes([episode_of([STEPS[0], {"machine": 1, "settings": ([1100, -5], [0, 0])}])])
     assert MIXED.contains(model.learn_offline(3).predict(OBS)[0])
 
 
@@ -153,7 +155,9 @@ def is_legal(mask):
     return mask[JOINT + np.array([0, 2, 6])].all(1)
 
 
-@pytest.mark.parametrize(("agent", "options"), [(DoubleDQN, {"dueling": True}), (DNDDQL, {})])
+@pytest.mark.parametrize(
+    ("agent", "options"), [(DoubleDQN, {"dueling": True}), (DNDDQL, {}), (DNDDQL, {"target_rule": "own"})]
+)
 def test_a_chains_update_is_double_q_learning_over_all_joint_actions(agent, options):
     model = small(agent, Noise(actions=DIALS, masked=True), branching=True, max_grad_norm=1e9, **options).learn(60)
     scramble(model)
@@ -165,7 +169,10 @@ def test_a_chains_update_is_double_q_learning_over_all_joint_actions(agent, opti
             slow_chain(networks[name], batch.next_observations[row], next_mask).detach()[:, is_legal(next_mask)]
             for name in (model.selector, model.evaluator)
         )
-        target = batch.rewards[k, b] + batch.discounts[k, b] * evaluator[(k + 1) % count, selector[k].argmax()]
+        target = (
+            batch.rewards[k, b]
+            + batch.discounts[k, b] * evaluator[(k + (model.target_rule == "double")) % count, selector[k].argmax()]
+        )
         taken = slow_chain(model.q_net, batch.observations[row], mask)[k, (batch.actions[k, b].numpy() == JOINT).all(1)]
         loss += ((taken[0] - target) / model.q_net.returns.unit_size) ** 2 / 5
     expected = th.autograd.grad(loss, weights := list(model.q_net.parameters()))
@@ -188,6 +195,25 @@ def test_choosing_dial_by_dial_finds_the_best_legal_joint_action(returns):
         np.testing.assert_allclose(model.q_values(obs, action_masks=mask)[0, 0, :2][mask[:2]], first, atol=1e-4)
     if "n_atoms" not in returns:
         th.testing.assert_close(step.taken(step.q_values), step.q_taken, atol=1e-4, rtol=1e-4)
+        selected = model.q_net.layout.on(step.rewards.device).best(step.selector_values)
+        th.testing.assert_close(
+            step.evaluator_values.gather(2, selected).mean(2), step.next_value, atol=1e-4, rtol=1e-4
+        )
+
+
+@pytest.mark.parametrize("mask", [([1, 0, 0], [0, 0, 1]), {"machin": [1, 0, 0]}])
+def test_a_mask_with_other_parts_than_the_action_is_refused(mask):
+    space = spaces.Tuple([SPACES[0], spaces.Discrete(3), spaces.Discrete(3)]) if isinstance(mask, tuple) else MIXED
+    with pytest.raises(ValueError, match="must have the parts"):
+        small(DoubleDQN, Strict(space)).predict(OBS, action_masks=mask)
+
+
+def test_several_estimators_with_independent_branches_are_exported(tmp_path):
+    model = small(DNDDQL, Noise(actions=DIALS), branching=True, coupled=False)
+    scramble(model)
+    model.export(tmp_path / "policy.pt2")
+    answer = th.export.load(tmp_path / "policy.pt2").module()(th.ones(1, 3))
+    th.testing.assert_close(answer["q_values"], model.q_net(th.ones(1, 3)))
 
 
 class OneStep(gym.Env):

@@ -243,7 +243,13 @@ def test_objectives_get_all_estimators_values_of_the_same_states(shared_batch):
     assert step.q_values_of_all.requires_grad
 
 
+class PairsRows(Objective):
+    def extra_loss(self, step):
+        return (step.q_taken - step.q_taken.flip(1)) ** 2
+
+
 def test_an_objective_that_mixes_states_is_refused():
+    trained(DNDDQL, objective=PairsRows)
     trained(EBQL, objective=MixesStates, shared_batch=True)
     for agent in (EBQL, DNDDQL):
         with pytest.raises(ValueError, match="each estimator has other states"):

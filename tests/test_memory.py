@@ -217,6 +217,7 @@ def test_a_picture_is_stored_once_and_a_summary_once():
         ({"memory": "gru", "gamma_candidates": [0.5, 0.9]}, "rivals"),
         ({"memory": "summary", "memory_window": 8}, "needs no windows"),
         ({"memory": True, "replay_buffer_class": ReplayBuffer}, "default buffer"),
+        ({"memory": "gru", "memory_window": 9}, "cannot hold"),
         ({"memory": "lstm"}, "memory must be"),
     ],
 )

@@ -114,3 +114,9 @@ def test_the_target_follows_weights_that_were_loaded_into_the_online_network_alo
     model.q_net.load_state_dict(trained.learn(80).q_net.state_dict())
     model.policy.update_target(1.0)
     th.testing.assert_close(model.q_net_target.state_dict(), trained.q_net.state_dict())
+
+
+def test_an_untrained_models_weights_load_into_a_trained_one():
+    fresh, trained = (DoubleDQN("MlpPolicy", "CartPole-v1", seed=seed) for seed in range(2))
+    trained.learn(60).set_parameters(fresh.get_parameters())
+    th.testing.assert_close(trained.policy.state_dict(), fresh.policy.state_dict())

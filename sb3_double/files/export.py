@@ -177,7 +177,7 @@ def _check(parts: Parts, transposed: list[str], normalizer: VecNormalize | None,
     masks = _masks(parts, inputs) if settings.action_masking else None
     wanted, wanted_state = actor.predict(obs, state, None, True, masks)
     situation, _ = actor.situation(obs, state, None, masks)
-    wanted_values = values.q_values(network, situation).mean(0)
+    wanted_values = values.joint_q_values(network, situation)
     if not np.isfinite(wanted_values).all():
         raise FloatingPointError("Training diverged: the agent's values are not finite. Nothing was written.")
     answers = iter(run(inputs))

@@ -128,7 +128,7 @@ class Dials:
 
     def arrays_of(self, actions: Any) -> list[Any]:
         """For each part, its rows. It takes one action, a list or an array of them, or a batch in each part."""
-        if self.is_nested and isinstance(actions, list | np.ndarray):
+        if self.is_nested and isinstance(actions, list | np.ndarray) and not any(map(np.isscalar, actions)):
             return [[at(action, part.path) for action in actions] for part in self.parts]
         return [at(actions, part.path) for part in self.parts]
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -30,19 +31,17 @@ def _is_by_part(given: object) -> bool:
     return isinstance(given, Mapping) or (isinstance(given, tuple) and not all(map(np.isscalar, given)))
 
 
-def _read_parts(given: object, space: spaces.Space, n_rows: int) -> np.ndarray:
-    """As Gymnasium masks a Dict or a Tuple. A part whose mask is None or absent allows all."""
-    found = []
-    for path, leaf in _masked_parts(space):
-        try:
-            own = at(given, path)
-        except (LookupError, TypeError):
-            own = None
-        found.append(None if own is None else read_masks(own, leaf, n_rows))
-    if all(own is None for own in found):
-        raise ValueError(f"The mask {given!r:.200} covers no discrete part of {space}.")
-    widths = [mask_width(leaf) for _, leaf in _masked_parts(space)]
-    return np.hstack([np.ones((n_rows, n), bool) if own is None else own for own, n in zip(found, widths, strict=True)])
+def _read_parts(given: Any, space: spaces.Space, n_rows: int) -> np.ndarray:
+    """As Gymnasium masks a Dict or a Tuple. A part whose mask is None, or whose key is absent, allows all."""
+    if given is None or isinstance(space, spaces.Box):
+        return np.ones((n_rows, mask_width(space)), bool)
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return read_masks(given, space, n_rows)
+    if isinstance(space, spaces.Dict) and isinstance(given, Mapping) and given.keys() <= space.keys():
+        return np.hstack([_read_parts(given.get(key), part, n_rows) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple) and isinstance(given, Mapping | tuple | list) and len(given) == len(space):
+        return np.hstack([_read_parts(at(given, (index,)), part, n_rows) for index, part in enumerate(space)])
+    raise ValueError(f"The mask {given!r:.200} must have the parts of {space}, with None for a part that is free.")
 
 
 def read_masks(given: object, space: spaces.Space, n_rows: int) -> np.ndarray:

@@ -10,15 +10,23 @@ from torch import Tensor
 from sb3_double.learning.batch import Batch, Noise
 from sb3_double.learning.loss import Loss
 
+_BY_MINIBATCH = "actions", "rewards", "discounts", "weights", "places", "last_places"
+_BY_ROW = "observations", "next_observations", "masks", "next_masks", "memories", "next_memories"
+
 
 def refuse_mixed_states(loss: Loss, batch: Batch, noise: Noise) -> None:
-    """The first estimator's losses must not change if the others' minibatches come in another order."""
+    """The first estimator's losses must not change if the others' minibatches come in another order.
+
+    Nor must the whole loss, unless it depends on the order within a minibatch too.
+    """
     mixes_states = False
     if len(batch.rewards) > 1:
         # A user's code may keep state or draw numbers, so copies run it. The update itself reports any other fault.
         with contextlib.suppress(Exception), th.random.fork_rng([]):
-            plain, again, rolled = (_first_losses(loss, each, noise) for each in (batch, batch, _rolled(batch)))
-            mixes_states = _agree(plain, again) and not _agree(plain, rolled)
+            batches = batch, batch, _rolled(batch, first=1), _rolled(batch, first=0)
+            plain, again, others_rolled, all_rolled = (_losses(loss, each, noise) for each in batches)
+            start = 0 if _agree(plain[:1], all_rolled[:1]) else 1
+            mixes_states = _agree(plain, again) and not _agree(plain[start:], others_rolled[start:])
     if mixes_states:
         raise ValueError(
             f"{type(loss.objective).__name__} combines a step's first axis, where each estimator has other states. "
@@ -27,10 +35,11 @@ def refuse_mixed_states(loss: Loss, batch: Batch, noise: Noise) -> None:
 
 
 @th.no_grad()
-def _first_losses(loss: Loss, batch: Batch, noise: Noise) -> list[Tensor]:
+def _losses(loss: Loss, batch: Batch, noise: Noise) -> list[Tensor]:
+    """The whole loss, and the first estimator's rows' losses and targets."""
     twin = copy.deepcopy(loss, {id(loss.read_progress): loss.read_progress})
-    step = twin.step(batch, noise)
-    total, row_losses, targets = twin.objective(step)
+    th.default_generator.manual_seed(0)
+    total, row_losses, targets = twin.objective(twin.step(batch, noise))
     return [total, row_losses[0], targets[0]]
 
 
@@ -38,15 +47,13 @@ def _agree(first: list[Tensor], second: list[Tensor]) -> bool:
     return all(bool((a - b).abs().max() <= 1e-4 * a.abs().max()) for a, b in zip(first, second, strict=True))
 
 
-def _rolled(batch: Batch) -> Batch:
-    count, size = batch.rewards.shape
+def _rolled(batch: Batch, first: int) -> Batch:
+    """Move the rows of each minibatch from this one on."""
 
-    def rolled(field: Any, is_flat: bool) -> Any:
+    def rolled(field: Any, is_by_row: bool) -> Any:
         if not isinstance(field, Tensor):
-            return field and {key: rolled(part, is_flat) for key, part in field.items()}
-        rows = field.unflatten(0, (count, size)) if is_flat else field
-        return th.cat([rows[:1], rows[1:].roll(1, 1)]).reshape(field.shape)
+            return field and {key: rolled(part, is_by_row) for key, part in field.items()}
+        rows = field.unflatten(0, batch.rewards.shape) if is_by_row else field
+        return th.cat([rows[:first], rows[first:].roll(1, 1)]).reshape(field.shape)
 
-    by_minibatch = "actions", "rewards", "discounts", "weights", "places", "last_places"
-    flat = "observations", "next_observations", "masks", "next_masks", "memories", "next_memories"
-    return batch._replace(**{name: rolled(getattr(batch, name), name in flat) for name in by_minibatch + flat})
+    return batch._replace(**{name: rolled(getattr(batch, name), name in _BY_ROW) for name in _BY_MINIBATCH + _BY_ROW})

@@ -17,6 +17,13 @@ class WithOptionalBuffers(nn.Module):
 def _match_buffers(module: WithOptionalBuffers, state: dict[str, Tensor], prefix: str, *_: object) -> None:
     if not any(key.startswith(prefix) for key in state):  # only other modules are being loaded
         return
+    _match(module, state, prefix)
+
+
+def _match(module: WithOptionalBuffers, state: dict[str, Tensor], prefix: str) -> None:
+    for name, child in module.named_children():
+        if isinstance(child, WithOptionalBuffers):  # it may have no other buffers, which would call its own hook
+            _match(child, state, f"{prefix}{name}.")
     for name in module.optional:
         stored, present = state.get(prefix + name), getattr(module, name)
         if stored is None:

@@ -170,12 +170,16 @@ class Passes:
         found = [read(self._network(each), self._next_pass(each)) for each in names]
         return found[0] if len(found) == 1 else self.returns.mix(th.stack(found), 1 / len(found))
 
-    def next_outputs(self, name: str) -> Tensor:
-        """`[K, M * B, outputs, Z]`: every estimator sees every minibatch. Any chain follows its best action."""
+    def next_outputs(self, name: str, choices: Tensor | None = None) -> Tensor:
+        """`[K, M * B, outputs, Z]`: every estimator sees every minibatch. A chain follows `choices`, or its best."""
+
+        def read(network: Network, made: Pass) -> Tensor:
+            return network.readout.outputs(made, choices, self.next_legal)
+
+        if choices is not None:
+            return self._read_next(name, read)
         if name not in self._next_outputs:
-            self._next_outputs[name] = self._read_next(
-                name, lambda net, made: net.readout.outputs(made, None, self.next_legal)
-            )
+            self._next_outputs[name] = self._read_next(name, read)
         return self._next_outputs[name]
 
     @cached_property
@@ -193,6 +197,7 @@ class Passes:
 
         def chosen_by(learner: Tensor | int, own: slice) -> Tensor:
             estimator, action = rule(selector[:, own], evaluator[:, own], learner)
+            estimator = th.tensor(estimator, device=action.device) if isinstance(estimator, list | tuple) else estimator
             rows = th.arange(own.start, own.stop, device=action.device)
             if not (isinstance(estimator, Tensor) and estimator.is_floating_point()):
                 return outputs[estimator, rows, action]
@@ -209,20 +214,25 @@ class Passes:
             return chosen_by(everyone, self.rows_of(0)).expand(count, -1, -1), values[0]
         return th.stack([chosen_by(learner, self.rows_of(learner)) for learner in range(count)]), values[0]
 
+    @cached_property
     @th.no_grad()
-    def _at_candidates(self, names: list[str]) -> list[Tensor]:
-        """Branches stand for too many actions to list. So the rule chooses among each estimator's best action."""
+    def candidates(self) -> Tensor:
+        """`[K, M * B, branches]`: each estimator's best next action, by the selecting network."""
         selector, legal = self.networks.selector, self.next_legal
         if self.layout.is_chained:
-            candidates = self._network(selector).readout.best(self._next_pass(selector), legal)
-        else:
-            values = self.returns.mean(self.next_outputs(selector))
-            candidates = self.layout.best(values if legal is None else values.where(legal, -th.inf))
+            return self._network(selector).readout.best(self._next_pass(selector), legal)
+        values = self.returns.mean(self.next_outputs(selector))
+        return self.layout.best(values if legal is None else values.where(legal, -th.inf))
+
+    def _at_candidates(self, names: list[str]) -> list[Tensor]:
+        """Branches stand for too many actions to list. So the rule chooses among each estimator's best action."""
+        # Estimators that bootstrap from themselves need not value each other's.
+        columns = self.candidates[None] if self.networks.rule is RULES["own"] else self.candidates[:, None]
 
         def at_each(network: Network, made: Pass) -> Tensor:
-            return th.stack([network.readout.returns_of(made, best[None], legal) for best in candidates], 2)
+            return th.stack([network.readout.returns_of(made, choices, self.next_legal) for choices in columns], 2)
 
-        return [self._read_next(name, at_each) for name in names[: len(candidates)]]  # one needs no selecting
+        return [self._read_next(name, at_each) for name in names[: len(columns)]]  # one needs no selecting
 
     def rows_of(self, learner: int) -> slice:
         start = learner * self.batch_size if self.n_minibatches > 1 else 0

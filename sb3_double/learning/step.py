@@ -167,17 +167,27 @@ class Step:
     @cached_property
     def evaluator_values(self) -> Tensor:
         """`[estimators, batch, actions]`: those by which it values it. Of several estimators, the others' mean."""
-        values, count = self._next_values(self.passes.networks.evaluator), self._shape[0]
-        others = values.flip(0) if count <= 2 else (values.sum(0) - values) / (count - 1)
+        passes, count = self.passes, self._shape[0]
+
+        def of_others(choices: Tensor | None) -> Tensor:
+            values = self._next_values(passes.networks.evaluator, choices)
+            return values.flip(0) if count <= 2 else (values.sum(0) - values) / (count - 1)
+
+        if passes.layout.is_chained:  # along the action that each learner selects
+            others = th.stack([of_others(best[None])[learner] for learner, best in enumerate(passes.candidates)])
+        else:
+            others = of_others(None)
         return self._own_rows(others).where(self.next_masks, ILLEGAL)
 
     def _next(self, network: str) -> Tensor:
         return self._own_rows(self._next_values(network)).where(self.next_masks, ILLEGAL)
 
-    def _next_values(self, network: str) -> Tensor:
+    def _next_values(self, network: str, choices: Tensor | None = None) -> Tensor:
         """`[estimators, rows of all minibatches, actions]`"""
         passes = self.passes
-        return passes.layout.as_branch_values(self.returns.value(passes.next_outputs(network)), passes.next_legal)
+        return passes.layout.as_branch_values(
+            self.returns.value(passes.next_outputs(network, choices)), passes.next_legal
+        )
 
     def _own_rows(self, values: Tensor) -> Tensor:
         if self.passes.n_minibatches == 1:

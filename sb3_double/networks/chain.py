@@ -77,16 +77,18 @@ class Chain(Readout):
         """:param combine: from the estimators' values of a dial and its mask to scores. All then make one choice."""
         by_dial, output, chosen = self._by_dial(legal), self.output / self.n_dials, list[Tensor]()
         top, weights, context = self._by_state(made, by_dial)
-        values = top.mean(-1, keepdim=True) if self.tilt is None else th.zeros_like(top[..., :1])
+        so_far = th.zeros_like(top[..., :1])
         for dial, curves in enumerate(self.curves):
             own = weights[:, dial].baddbmm((context + self.start[:, dial]).relu(), output[:, dial])
             allowed = None if by_dial is None else by_dial[:, dial]
             scores = self._scores(own, curves, allowed)
             if combine:
-                options = values + (scores - scores.amax(-1, keepdim=True))
-                scores = combine(options, allowed)[None]
+                advantages = so_far + (scores - scores.amax(-1, keepdim=True))
+                advantages = advantages if allowed is None else advantages.where(allowed, 0.0)
+                returns = self.returns.expanded(self._moved(top.unsqueeze(2), advantages.unsqueeze(3)))
+                scores = combine(self.returns.mean(returns), allowed)[None]
                 scores = scores if allowed is None else scores.where(allowed, _FORBIDDEN)
-                values = options.gather(2, scores.argmax(-1, keepdim=True).expand(len(options), -1, -1))
+                so_far = advantages.gather(2, scores.argmax(-1, keepdim=True).expand(len(top), -1, -1))
             chosen.append(scores.argmax(-1))
             context = context + curves[chosen[-1]] @ self.embedding[:, dial]
         columns = self.layout.on(top.device).columns_of_dial  # rounding may favour a repeat of the last position

@@ -145,9 +145,9 @@ class QNetwork(StorablePolicy):
             bool(implicit_quantiles),
         )
         self.prior = None
-        if prior_scale:  # it shifts all quantiles alike
-            head = Head(n_features + n_summarized, hidden, self.readout.n_inputs, n_atoms or 1, n_estimators)
-            self.prior = Prior(self.make_features_extractor(), head, prior_scale)
+        if prior_scale:
+            head = Head(n_features + n_summarized, hidden, self.readout.n_inputs, 1, n_estimators)
+            self.prior = Prior(self.make_features_extractor(), head, prior_scale, n_atoms)
         if identical_init:
             for layers in self.stacked_layers:
                 copy_first_slice(layers)

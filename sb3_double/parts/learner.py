@@ -34,6 +34,9 @@ try:
 except (ImportError, AttributeError):  # the folder is gone, or torch has moved something that it uses
     Shortcuts = None  # type: ignore[assignment, misc]
 
+_BATCHES_THAT_CHECK = 1, 100
+"""A user's objective is tried on these. The first may hold only one state."""
+
 
 class Learner:
     loss: Loss
@@ -44,7 +47,7 @@ class Learner:
         self.policy, self.run, self.generators = policy, run, generators
         self.scales, self.log = Scales(run), UpdateLog()
         self.objective = OwnObjective(policy, run, generators)
-        self.n_batches, self._has_checked_objective = 0, False
+        self.n_batches = 0
         self._member: int | None = None
         """The one estimator that learns in this update."""
         self._built_from: tuple[object, ...] = ()
@@ -108,9 +111,8 @@ class Learner:
         """One gradient step. Returns the rows' new priorities, `[estimators, batch]`."""
         self.prepare()
         batch, noise = self._for_members(batch), self.draw_noise()
-        if self.run.settings.objective and not self._has_checked_objective:
+        if self.run.settings.objective and self.n_batches in _BATCHES_THAT_CHECK:
             refuse_mixed_states(self.loss, batch, noise)
-            self._has_checked_objective = True
         errors, gradients = self._gradients(batch, noise)
         self._descend(gradients)
         self.log.add(errors)

@@ -25,6 +25,11 @@ def q_values(network: QNetwork, situation: Situation) -> np.ndarray:
     return network.action_values(network.returns.mean(_outputs(network, situation))).cpu().numpy()
 
 
+def joint_q_values(network: QNetwork, situation: Situation) -> np.ndarray:
+    """Of the estimators' mean, whose other dials are at the best of that mean."""
+    return network.action_values(network.returns.mean(_outputs(network, situation)).mean(0)).cpu().numpy()
+
+
 @th.no_grad()
 def action_value(network: QNetwork, situation: Situation, action: object) -> np.ndarray:
     (made, legal), layout = _run(network, situation), network.layout

@@ -14,6 +14,7 @@ from sb3_double.learning.dials import Dials, dials
 from sb3_double.learning.trees import name_of
 
 FIELDS = "observations", "actions", "rewards", "terminations", "truncations"
+_MARGIN = 0.05
 _FLAG = spaces.Discrete(2)
 _REWARD = spaces.Box(-np.inf, np.inf, (), np.float32)
 
@@ -115,8 +116,15 @@ def _stored_actions(given: list[Any], actions: Dials, lengths: np.ndarray) -> np
     found = []
     for part, arrays in zip(actions.parts, zip(*by_episode, strict=True), strict=True):
         field = f"actions[{name_of(part.path)!r}]" if part.path else "actions"
-        found.append(part.positions_of(joined(list(arrays), field, part.space, lengths)))
+        rows = joined(list(arrays), field, _with_margin(part.space) if part.is_continuous else part.space, lengths)
+        found.append(part.positions_of(rows.clip(part.space.low, part.space.high) if part.is_continuous else rows))
     return np.hstack(found)
+
+
+def _with_margin(space: spaces.Box) -> spaces.Box:
+    """Rounding or noise may take an action just past its bounds. Further out, it is probably in other units."""
+    margin = _MARGIN * (space.high - space.low)
+    return spaces.Box(space.low - margin, space.high + margin, space.shape, space.dtype.type)  # type: ignore[union-attr]
 
 
 def _lengths(arrays: list[Any], field: str) -> np.ndarray:

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 from gymnasium import spaces
 
 from sb3_double.learning.masks import KEY
-from sb3_double.learning.trees import leaves, name_of, nested
+from sb3_double.learning.trees import at, leaves, name_of, nested
 
 Columns = Mapping[str, str | Sequence[str] | Mapping[str, str | Sequence[str]]]
 """For a field, its column or its columns in order. Observations and actions with parts have those for each part."""
@@ -135,7 +136,7 @@ def episodes_in(
     :param parts: of an observation. A single array has the key "".
     :param masked: whether to read masks beside the observations
     """
-    table = _Table(frame, columns)
+    table = _Table(_with_action_parts(frame, action_space), columns)
     starts = _sort_into_episodes(table)
     actions = [table.shaped("actions", part, name_of(path)) for path, part in leaves(action_space)]
     rewards = table.single("rewards")
@@ -173,6 +174,17 @@ def episodes_in(
             "terminations": (steps == last + is_step - 1) & terminated[start:stop].any(),
             "truncations": np.zeros(len(steps), bool),
         }
+
+
+def _with_action_parts(frame: pd.DataFrame, space: spaces.Space) -> pd.DataFrame:
+    """A column `action` of dicts or tuples becomes a column for each part."""
+    if "action" not in frame or not isinstance(space, spaces.Dict | spaces.Tuple):
+        return frame
+    cells = frame["action"].where(frame["action"].map(lambda cell: isinstance(cell, Mapping | tuple)))
+    if cells.isna().all():
+        return frame
+    parts = {f"action_{name_of(path)}": cells.map(partial(at, path=path), "ignore") for path, _ in leaves(space)}
+    return frame.drop(columns="action").assign(**parts)
 
 
 def _ends(table: _Table) -> tuple[np.ndarray, np.ndarray]:

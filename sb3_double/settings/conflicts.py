@@ -95,6 +95,8 @@ def _of_memory(settings: Draft) -> Iterator[Conflict]:
         yield Conflict(
             "memory_window is for memory='gru'. A summary needs no windows.", ("memory_window",), ("memory",)
         )
+    if has_gru(settings) and settings.memory_window > settings.batch_size:
+        yield Conflict(f"batch_size={settings.batch_size} cannot hold memory_window={settings.memory_window} steps.")
     reasons = {
         "partition": "would give each estimator only some steps of a window",
         "gamma_candidates": "has rivals, which cannot learn from each other's stored states",

@@ -86,18 +86,19 @@ def memory_of(settings: HasOptions) -> Memory | None:
 # By the task and the other options
 
 
-@_rule("default")
+@_rule("default", "memory_window")
 def batch_size(settings: Draft) -> int:
     """64 for vectors, and 32 for grids and pictures. A GRU needs several windows."""
     if has_gru(settings):
-        return 128 if any(map(is_picture, _arrays(settings))) else 256
+        usual = 128 if any(map(is_picture, _arrays(settings))) else 256
+        return max(usual, 4 * settings.memory_window) if settings.is_given("memory_window") else usual
     return 32 if any(map(is_grid, _arrays(settings))) else 64
 
 
-@_rule("default")
+@_rule("default", "batch_size")
 def memory_window(settings: Draft) -> int | None:
     """A GRU's gradient reaches back so far, and a quarter more."""
-    return 32 if has_gru(settings) else None
+    return min(32, settings.batch_size) if has_gru(settings) else None
 
 
 @_rule("default")
@@ -120,7 +121,7 @@ def branching(settings: Draft) -> bool | None:
     return dials.n_joint > 64 if len(dials.sizes) > 1 else None
 
 
-@_rule("default", "branching")
+@_rule("default")
 def coupled(settings: Draft) -> bool | None:
     """Independent branches cannot represent dials that share a budget."""
     return settings.branching or None
