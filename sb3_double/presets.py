@@ -101,8 +101,9 @@ def _auto_updates(settings: Draft) -> object:
 
 
 def _auto_decay(settings: Draft) -> object:
-    """Grids, pictures and runs with many updates for each step would otherwise fit their noise."""
-    return _ByKind(vectors=0.5 if settings.updates_per_step > 0.25 else 0.0, grids=0.2, pictures=0.1)(settings)
+    """Grids, pictures, many actions and many updates for each step would otherwise fit their noise."""
+    vectors = 0.5 if settings.updates_per_step > 0.25 else 0.3 if has_many_actions(settings) else 0.0
+    return _ByKind(vectors=vectors, grids=0.2, pictures=0.1)(settings)
 
 
 def _auto_buffer(settings: Draft) -> object:

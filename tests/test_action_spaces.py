@@ -239,14 +239,13 @@ def test_coupled_values_converge_to_an_arbitrary_table(returns):
     np.testing.assert_allclose(model.learn(5_000).action_value(0, JOINT + DIALS.start)[0], table.ravel(), atol=0.1)
 
 
-def test_only_ordered_dials_are_nudged_and_those_rows_count_as_exploring():
+def test_only_ordered_dials_are_nudged():
     layout = ActionLayout(MIXED, branching=True, coupled=True)
     start = layout.choice_of(np.tile([1, 128, 0, 1, 0], (4_000, 1)))
-    choices, explorers = nudged(layout, start.copy(), np.array([0]), 0.05, np.random.default_rng(0))
-    moves = choices - start
+    moves = nudged(layout, start.copy(), 0.05, np.random.default_rng(0)) - start
     assert not moves[:, [0, 3, 4]].any() and moves[:, 2].min() == 0
-    assert set(explorers) == {0, *np.flatnonzero(moves.any(1))} and len(explorers) == pytest.approx(1_600, rel=0.1)
-    assert moves[explorers, 1].std() == pytest.approx(0.03 * 257, rel=0.1)
+    assert moves.any(1).sum() == pytest.approx(1_600, rel=0.1)
+    assert moves[moves.any(1), 1].std() == pytest.approx(0.03 * 257, rel=0.1)
 
 
 def test_two_dials_under_one_budget_find_the_best_load():

@@ -62,17 +62,17 @@ def _with_random_dials(
     return allowed
 
 
-def nudged(
-    layout: ActionLayout, choices: np.ndarray, explorers: np.ndarray, epsilon: float, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Move the ordered dials of some rows a little. Random positions seldom tell on which side of a peak one is."""
+def nudged(layout: ActionLayout, choices: np.ndarray, epsilon: float, rng: np.random.Generator) -> np.ndarray:
+    """Move the ordered dials of some rows a little. Random positions seldom tell on which side of a peak one is.
+
+    Such a row does not count as exploring: it costs little, and would cut nearly every n-step window.
+    """
     rows = (rng.random(len(choices)) < _NUDGES_PER_EPSILON * epsilon).nonzero()[0]
-    if not len(rows):
-        return choices, explorers
-    positions, spreads = layout.positions_of(choices[rows]), _NUDGE * layout.sizes * layout.dials.is_ordered
-    moved = (positions + np.rint(rng.normal(size=positions.shape) * spreads).astype(np.int64)).clip(0, layout.sizes - 1)
-    choices[rows] = layout.choice_of(moved)
-    return choices, np.union1d(explorers, rows[(moved != positions).any(1)])
+    if len(rows):
+        moves = rng.normal(size=(len(rows), layout.n_dials)) * (_NUDGE * layout.sizes * layout.dials.is_ordered)
+        positions = layout.positions_of(choices[rows]) + np.rint(moves).astype(np.int64)
+        choices[rows] = layout.choice_of(positions.clip(0, layout.sizes - 1))
+    return choices
 
 
 class Holds:

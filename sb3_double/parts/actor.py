@@ -80,7 +80,7 @@ class Actor:
             if settings.longest_hold > 1:
                 choices, explorers = self.holds.apply(choices, explorers, legal, settings.longest_hold, rng)
             if self._has_ordered_dials:
-                choices, explorers = nudged(self.layout, choices, explorers, epsilon, rng)
+                choices = nudged(self.layout, choices, epsilon, rng)
         for learner, rows in trials:
             choices[rows] = self._choose(learner, situation).choices[rows]
             others = [row for row in explorers if row not in rows]

@@ -1,6 +1,6 @@
 """Finds the best of `gamma_candidates` by the returns that each gets.
 
-The agent's own learner starts with the longest horizon. Halfway through the run, each other candidate gets a rival: a
+The agent's own learner starts with the longest horizon. Part of the way through, each other candidate gets a rival: a
 copy that learns from the same buffer. The candidates then take turns at trials, which are whole episodes without
 exploration. Twenty times in a run, a review puts the best candidate's network into the agent's own learner, and drops
 the rivals that have clearly lost.
@@ -18,9 +18,11 @@ from sb3_double.parts.learner import Learner
 from sb3_double.parts.replay import Replay
 from sb3_double.parts.run import Run
 from sb3_double.settings import Values
-from sb3_double.settings.defaults import planned_steps
+from sb3_double.settings.defaults import has_many_actions, planned_steps
 
 _EARLIEST_START, _EPISODES_BEFORE_START = 2_000, 30
+_SHARE_BEFORE_START, _SHARE_WITH_MANY_ACTIONS = 0.5, 0.2
+"""Many actions differ by little, so the noise of a needlessly long horizon costs them more."""
 _REVIEWS_PER_RUN, _REVIEWS_PER_CONTEST = 20, 10
 _LONGEST_TURN = 1_000
 """A greedy policy may never end its episode. A long run allows a fifth of the steps between two reviews."""
@@ -50,6 +52,7 @@ class Contest:
 class Horizons:
     def __init__(self, run: Run, learner: Learner, replay: Replay) -> None:
         self.run, self.learner, self.replay = run, learner, replay
+        self._has_many_actions = has_many_actions(run.settings)
         self.start_afresh()
 
     def start_afresh(self) -> None:
@@ -118,20 +121,23 @@ class Horizons:
                     rival.update(batch)
 
     def _is_start_due(self) -> bool:
-        """Halfway through the run, unless that leaves too few episodes for the trials to tell anything."""
+        """Once a share of the run has passed, and enough episodes for the trials to tell anything."""
+        share = _SHARE_WITH_MANY_ACTIONS if self._has_many_actions else _SHARE_BEFORE_START
         steps = self.run.steps_of_all_runs
         has_turns = self.run.n_episodes >= _EPISODES_BEFORE_START or steps >= 4 * _FEWEST_TRIALS * _LONGEST_TURN
         return (
             has_turns
             and not self.run.awaits_reward
             and steps >= self.contest.next_start
-            and 2 * steps >= planned_steps(self.run.settings)
+            and steps >= share * planned_steps(self.run.settings)
         )
 
     def _start(self) -> None:
         run = self.run
         steps, between = run.steps_of_all_runs, max(planned_steps(run.settings) // _REVIEWS_PER_RUN, 1)
-        self.contest = Contest(4 * steps, between, (steps // between + 1) * between)
+        self.contest = Contest(
+            max(4 * steps, 2 * planned_steps(run.settings)), between, (steps // between + 1) * between
+        )
         self.rivals = {
             gamma: self.learner.rival() for gamma in run.settings.gamma_candidates if gamma != run.settings.gamma
         }
