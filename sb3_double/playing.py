@@ -54,6 +54,8 @@ def play(
             actions, new_state = choose(model, observations, state, episode_starts, deterministic, masks)
             if explore:
                 actions = explore(actions, masks)
+                if hasattr(model, "parts"):  # an agent with memory must remember the action that was taken
+                    new_state = model.parts.actor.having_taken(actions, new_state)
             seen, taken = deepcopy((observations, actions))  # an environment may write into both
             observations, rewards, dones, infos = env.step(actions)
             given = new_state if state is None else state, episode_starts, masks

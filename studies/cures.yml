@@ -13,6 +13,11 @@ algos:
 envs:
   - NoisyGrid-v0
   - Roulette-v0
+  - env: MinAtar/Breakout-v1
+    seeds: 3
+    n_timesteps: 100_000
+    env_kwargs: {max_episode_steps: 10_000} # the game has no limit, and a greedy evaluation might never end
+    hyperparams: {policy: CnnPolicy, gamma: 0.99, learning_rate: 5.0e-4, buffer_size: 100_000, target_update_interval: 500}
 conf: equal_settings.yml
 seeds: 10
 evaluation: {points: 1}

@@ -1,5 +1,6 @@
 """The examples, and the Python in the README and the docs, run as written, and are stopped early."""
 
+import json
 import re
 import runpy
 from pathlib import Path
@@ -48,6 +49,14 @@ def test_an_example(path, trained, capsys):
     runpy.run_path(str(path), run_name="__main__")
     assert trained and all(model._n_updates for model in trained)
     assert capsys.readouterr().out
+
+
+def test_the_notebook(trained):
+    namespace = {"__name__": "notebook"}
+    for cell in json.loads((ROOT / "examples" / "first_agent.ipynb").read_text("utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), namespace)
+    assert trained[0]._n_updates and Path("boat.gif").stat().st_size and Path("boat.zip").exists()
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

@@ -1,5 +1,6 @@
 """Agents with memory, against slow loops over whole episodes and against exact values."""
 
+import itertools
 import warnings
 
 import gymnasium as gym
@@ -12,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from tasks import DIALS, DICT, GRID, IMAGE, QUICK, SMALL_NETWORK, TEXTBOOK, VECTOR, Noise, policy_for, scramble
 
-from sb3_double import AutoDQN, ComposedDQN, DoubleDQN, SpacesOnly
+from sb3_double import AutoDQN, ComposedDQN, DoubleDQN, SpacesOnly, playing
 from sb3_double.replay.buffer import Terms
 
 KINDS = "summary", "gru", "both"
@@ -31,7 +32,7 @@ def play(model, observations, actions=None):
         seen.append((obs, state))
         _, state = model.predict(obs, state, [index == 0], deterministic=True)
         if actions is not None and index < len(actions):
-            state = (model.parts.actor.memory.after(state[0], np.reshape(actions[index], (1, -1))),)
+            state = model.parts.actor.having_taken(actions[index], state)
     return seen
 
 
@@ -168,6 +169,13 @@ def test_episode_start_clears_only_its_own_row(memory):
     np.testing.assert_allclose(mixed[:, 1], model.q_values(rows[1], state)[:, 1], atol=1e-6)
     assert not np.allclose(mixed[:, 1], model.q_values(rows[1])[:, 1], atol=1e-4)
     np.testing.assert_array_equal(state[0], before)
+
+
+def test_an_evaluation_that_explores_leaves_the_action_taken_in_the_memory():
+    model = build(True)
+    turns = playing.play(model, model.get_env(), explore=lambda actions, _: (actions + 1) % 3)
+    for turn in itertools.islice(turns, 10):
+        assert turn.state[0][:, model.parts.actor.memory.action] == turn.actions + 1
 
 
 def test_a_dropped_or_foreign_state_is_loud():

@@ -182,3 +182,9 @@ def test_numbers_that_only_look_grouped():
         "label": "1,000",
         "map": {1: 2, 3: 4},
     }
+
+
+def test_a_task_may_have_its_own_seeds(tmp_path):
+    envs = ["CartPole-v1", {"env": "Acrobot-v1", "seeds": [7]}]
+    plan = make_plan({"algos": "double_dqn", "envs": envs, "seeds": 2}, tmp_path)
+    assert [cell.seeds for cell in plan.cells] == [[0, 1], [7]]

@@ -35,16 +35,15 @@ from sb3_double.parts.actor import Observation
 from sb3_double.parts.assembly import Parts
 from sb3_double.parts.building import POLICIES, task_of
 from sb3_double.parts.carrying import State
-from sb3_double.parts.logged import add_episodes
 from sb3_double.playing import mask_evaluations
 from sb3_double.replay import buffer_file
-from sb3_double.replay.table import Columns
 from sb3_double.saving.archive import File
 from sb3_double.settings import Plan, Values, resolve
 
 if TYPE_CHECKING:  # the methods import what they need of this folder, which would slow `import sb3_double`
     from sb3_double.assessment.offline import OfflineAssessment
     from sb3_double.assessment.online import Assessment
+    from sb3_double.replay.table import Columns
 
 
 class ComposedDQN(TrainingLoop):
@@ -223,13 +222,15 @@ class ComposedDQN(TrainingLoop):
         self.learner.log.record(self.logger)
         super().dump_logs()
 
-    def add_episodes(self, episodes: Iterable[object], *, columns: Columns | None = None) -> None:
+    def add_episodes(self, episodes: Iterable[object], *, columns: "Columns | None" = None) -> None:
         """Put logged episodes into the replay buffer: all of them, or after an error none.
 
         :param episodes: a Minari dataset, or objects or dicts with its fields `observations`, `actions`, `rewards`,
             `terminations` and `truncations`, or a pandas table with a row for each step
         :param columns: for each field, the table's columns, if they do not have the usual names
         """
+        from sb3_double.parts.logged import add_episodes  # pandas is slow to import
+
         add_episodes(self.parts.replay, episodes, columns)
 
     # Acting
@@ -305,7 +306,7 @@ class ComposedDQN(TrainingLoop):
         return assess(self, self.parts, env, n_episodes, max_episode_steps, seed)
 
     def assess_offline(
-        self, episodes: Iterable[object], *, columns: Columns | None = None, max_episode_steps: int | None = None
+        self, episodes: Iterable[object], *, columns: "Columns | None" = None, max_episode_steps: int | None = None
     ) -> "OfflineAssessment":
         """Estimate the greedy policy's return from episodes that it has not learned from, as `add_episodes` takes.
 

@@ -137,6 +137,12 @@ class Actor:
         actions = self.layout.action_of(choices)
         return actions if is_batch else actions[0] if self.layout.dials.is_nested else actions.squeeze(0), state
 
+    def having_taken(self, actions: object, state: State) -> State:
+        """The state that `predict` would have returned with these actions."""
+        if state is None or self.memory is None:
+            return state
+        return (self.memory.after(state[0], self.layout.dials.positions_of(actions)),)
+
     def situation(
         self, observation: Observation, state: State, episode_start: ArrayLike | None, masks: ArrayLike | None
     ) -> tuple[Situation, bool]:

@@ -110,7 +110,7 @@ def _stored_actions(given: list[Any], actions: Dials, lengths: np.ndarray) -> np
     by_episode = []
     for index, own in enumerate(given):
         try:
-            by_episode.append(actions.arrays_of(own.to_numpy() if isinstance(own, pd.Series) else own))
+            by_episode.append(actions.arrays_of(_as_steps_or_parts(own, actions)))
         except (LookupError, TypeError):
             raise ValueError(f"Episode {index}: actions must have the parts of {actions.space}.") from None
     found = []
@@ -119,6 +119,12 @@ def _stored_actions(given: list[Any], actions: Dials, lengths: np.ndarray) -> np
         rows = joined(list(arrays), field, _with_margin(part.space) if part.is_continuous else part.space, lengths)
         found.append(part.positions_of(rows.clip(part.space.low, part.space.high) if part.is_continuous else rows))
     return np.hstack(found)
+
+
+def _as_steps_or_parts(given: Any, actions: Dials) -> Any:
+    """A tuple holds an episode's steps, unless the action is a Tuple and it holds the parts."""
+    has_steps = isinstance(given, tuple) and not isinstance(actions.space, spaces.Tuple)
+    return list(given) if has_steps or isinstance(given, pd.Series) else given
 
 
 def _with_margin(space: spaces.Box) -> spaces.Box:

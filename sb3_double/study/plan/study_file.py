@@ -70,7 +70,8 @@ def make_plan(content: object, home: Path) -> Plan:
         if study.get(key) in (None, []):
             raise InputError(f"The key {key!r} is missing or empty.")
     agents, tasks = _entries(study["algos"], "algo"), _entries(study["envs"], "env")
-    seeds = _seeds(study["seeds"], _count_cells(study, tasks, agents))
+    n_cells = _count_cells(study, tasks, agents)
+    seeds = {task["name"]: _seeds(task.get("seeds") or study["seeds"], n_cells) for task in tasks}
     tensorboard = read("tensorboard", study.get("tensorboard", False), bool)
     packages = [_text("A package", name) for name in listed(study.get("gym_packages"))]
     algos = [agent["algo"] for agent in agents]
@@ -87,7 +88,7 @@ def make_plan(content: object, home: Path) -> Plan:
         for agent in agents:
             layers = [study, task, agent]
             sweep = joined(layers)
-            cells += [_cell(layers, swept, seeds, home) for swept in combinations(sweep)]
+            cells += [_cell(layers, swept, seeds[task["name"]], home) for swept in combinations(sweep)]
             if "n_timesteps" not in (*agent, *agent["hyperparams"], *sweep):
                 with_shipped_budget.append(cells[-1])
         _require_equal_budgets(with_shipped_budget)
@@ -135,13 +136,13 @@ def _layer(what: str, value: object, own_keys: tuple[str, ...]) -> Layer:
 
 
 def _entries(value: object, kind: str) -> list[Layer]:
-    entries = []
+    entries, own_keys = [], (kind, "name", "seeds") if kind == "env" else (kind, "name")
     for item in listed(value):
         if isinstance(item, dict) and kind not in item and len(item) == 1 and "name" not in item:
             raise InputError(
                 f"Write {next(iter(item))!r} in {kind}s as `{{name: ..., {kind}: ..., hyperparams: ...}}`."
             )
-        entry = _layer(kind, item if isinstance(item, dict) else {kind: item}, (kind, "name"))
+        entry = _layer(kind, item if isinstance(item, dict) else {kind: item}, own_keys)
         _text(f"The {kind} of an entry of {kind}s", entry.get(kind))
         entries.append(entry | {"name": _text("A name", entry.get("name", entry[kind]))})
     for name, count in Counter(entry["name"] for entry in entries).items():
