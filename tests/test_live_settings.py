@@ -48,7 +48,7 @@ LIVE = {
 # These leave the weights of this run alone, and have tests of their own.
 WITHOUT_EFFECT_ON_WEIGHTS = {
     *("tensorboard_log", "verbose", "evaluation_eps", "compile", "eager"),
-    *("end_stuck_holds", "explore_until_reward", "greedy_returns", "gamma_candidates", "memory_window"),
+    *("end_stuck_holds", "explore_until_reward", "greedy_returns", "gamma_candidates", "memory_window", "overlap"),
 }
 
 

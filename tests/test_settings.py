@@ -47,7 +47,7 @@ def test_a_bad_value_is_refused_by_name(name, value):
     [
         (DNDDQL, {"shared_batch": True, "identical_init": True}, "stay equal for ever"),
         (DNDDQL, {"shared_batch": True, "identical_init": False, "partition": "episode"}, "shared_batch=False"),
-        (DNDDQL, {"n_estimators": 3}, "maxmin"),
+        (DNDDQL, {"n_estimators": 1, "target_rule": "maxmin"}, "needs n_estimators"),
         (DoubleDQN, {"target_rule": "td3"}, "n_estimators"),
         (DoubleDQN, {"partition": "transition"}, "n_estimators"),
         (DoubleDQN, {"shared_layers": "all"}, "n_estimators"),

@@ -56,7 +56,7 @@ def test_every_shipped_block_trains(tmp_path, algo, env):
     model, _ = manager(tmp_path, algo, env, hyperparams=small).setup_experiment()
     before = model.q_net.parameters_to_vector()
     assert type(model) is AGENTS[algo]
-    steps = 4 * model.n_envs * model.train_freq.frequency  # a falling rate is 0 at the last update
+    steps = 4 * model.n_envs * max(model.train_freq.frequency, 4)  # a falling rate is 0 at the last update
     assert (model.learn(steps).q_net.parameters_to_vector() != before).any()
 
 

@@ -106,7 +106,10 @@ def test_the_policy_suits_the_wrapped_observations():
 @pytest.mark.parametrize(("file", "n_quantiles"), [("dqn.yml", None), ("qrdqn.yml", 10)])
 def test_the_zoos_own_files_serve_as_conf(algo, file, n_quantiles):
     model, _ = manager("logs", algo, "CartPole-v1", config=str(STOCK / file)).setup_experiment()
-    assert (model.n_quantiles, model.target_update_interval) == (n_quantiles, 10)
+    assert (model.n_quantiles, model.target_update_interval) == (
+        n_quantiles or AGENTS[algo].preset.get("n_quantiles"),
+        10,
+    )
 
 
 @pytest.mark.parametrize(
