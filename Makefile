@@ -42,7 +42,7 @@ docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict
 
 speed: $(INSTALLED)
-	for script in speed interfaces buffers study_costs; do $(BIN)/python benchmarks/$$script.py || exit; done
+	for script in speed interfaces features buffers study_costs; do $(BIN)/python benchmarks/$$script.py || exit; done
 
 # The torch that the documented figures were measured with.
 $(INSTALLED): pyproject.toml

@@ -44,6 +44,7 @@ class Table(NamedTuple):
 
 SMALL = "task.str.match('CartPole|Acrobot|MiniGrid')"
 PRESETS = "agent in ('DoubleDQN', 'DHDDQL', 'DNDDQL')"
+OWN_ACTIONS = "SharedBudget", "Blend", "Workshop"
 EQUAL_TIME = (
     "agent in ('DQN', 'Double DQN') and timesteps == 1e6 or agent in ('DH-DDQL', 'DN-DDQL') and timesteps == 6e5"
 )
@@ -58,6 +59,10 @@ TABLES = {
     "zoo": Table("cartpole cartpole_others classic_dqn classic classic_others", "agent", "task", "score"),
     "pong": Table("pong", "agent", "task", "score"),
     "fast_paths": Table("fast_paths", "agent", "task", "score"),
+    "hidden_state": Table("memory", "task", "agent", "return", only="task not in ('Wear', 'Van')"),
+    "hidden_state_held_out": Table("memory", "task", "agent", "score", only="task in ('Wear', 'Van')"),
+    "continuous": Table("actions", "task", "agent", "return", only=f"task not in {OWN_ACTIONS}"),
+    "own_actions": Table("actions", "task", "agent", "score", only=f"task in {OWN_ACTIONS}"),
     "dials": Table("dials", "agent", "steps", "profit"),
     "offline": Table("offline", "task log", "agent", "return"),
     "going_online": Table("offline_to_online", "task", "after", "return"),

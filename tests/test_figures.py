@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -30,8 +31,20 @@ def test_estimators_follow_thrun_and_schwartz():
     assert_allclose(drawn(figure, 0, "single, 1 sample per action"), formula, atol=0.02)
     assert_allclose(drawn(figure, 0, "γ ε (n−1)/(n+1)")[[0, -1]], formula[[0, -1]])
     assert_allclose(drawn(figure, 0, "double, 2 samples"), 0, atol=0.02)
+    assert_allclose(drawn(figure, 0, "EBQL, 4 samples"), 0, atol=0.02)
+    assert drawn(figure, 0, "Maxmin, 4 samples")[0] == pytest.approx(-0.6 * example.GAMMA, abs=0.02)  # the least of 4
     assert (drawn(figure, 1, "single, 2 samples")[1:] > 0).all()
     assert (drawn(figure, 1, "double, 2 samples")[1:] < 0).all()
+
+
+def test_the_cures_figure_shows_each_methods_means_and_time():
+    runs = pd.DataFrame(
+        {"agent": ["DQN", "DQN", "EBQL", "EBQL"], "overestimation": [4, 6, 0, 2], "score": [1, 3, 5, 7]}
+        | {"task": "Roulette", "seconds": [1, 1, 2, 4]}
+    )
+    plt.close(figure := script("cures").draw(runs))
+    points = {bars.get_label(): bars[0].get_xydata().tolist() for bars in figure.axes[0].containers}
+    assert points == {"DQN, 1.0×": [[5, 2]], "EBQL, 3.0×": [[1, 6]]}
 
 
 def test_sutton_and_bartos_example():
