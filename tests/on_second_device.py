@@ -8,9 +8,10 @@ import second_device
 import torch as th
 from gymnasium import spaces
 from tasks import QUICK, Noise, assert_same_weights
+from test_action_spaces import MIXED, Strict
 from test_combinations import CHOICES, build
 
-from sb3_double import DoubleDQN, measure_overestimation
+from sb3_double import IQN, BootstrappedDQN, DoubleDQN, measure_overestimation
 from sb3_double.networks.layers import in_bfloat16
 
 PATH = Path(sys.argv[1]) / "run"
@@ -48,6 +49,13 @@ def takes_float64_and_follows_its_policy(device):
         assert model.learn(8, reset_num_timesteps=False)._n_updates == n_updates + 2
 
 
+def takes_mixed_actions_with_memory(device):
+    for agent in (BootstrappedDQN, IQN):
+        model = agent("MlpPolicy", Strict(MIXED), memory="both", device=device, **QUICK).learn(28)
+        assert model._n_updates and MIXED.contains(action := model.predict(np.ones(3))[0])
+        assert np.isfinite(model.action_value(np.ones(3), action)).all()
+
+
 def reads_nothing_in_an_update(device):
     """Only a refresh of the scales does, which follows each of the first 32 batches and then every 64th."""
     model = DoubleDQN("MlpPolicy", Noise(), device=device, **QUICK).learn(40)
@@ -72,5 +80,6 @@ with second_device.active() as stand_in:
         case = {name: options[(index + shift) % len(options)] for shift, (name, options) in enumerate(CHOICES.items())}
         trains_resumes_and_moves(case, stand_in)
     takes_float64_and_follows_its_policy(stand_in)
+    takes_mixed_actions_with_memory(stand_in)
     reads_nothing_in_an_update(stand_in)
     notices_its_autocast(stand_in)

@@ -36,9 +36,8 @@ def others_resting(network: QNetwork, optimizer: th.optim.Optimizer, member: int
     """The estimators' weights are stacked, so momentum and decay would move those without a gradient too."""
     others = [index for index in range(network.n_estimators) if index != member]
     stacked = [weight for layers in network.stacked_layers for weight in layers.parameters()]
-    resting: list[tuple[Tensor, list[int] | slice]] = [
-        (weight, others) for weight in stacked if weight.dim() >= 3 and len(weight) > 1
-    ]
+    sides = slice(member), slice(member + 1, None)
+    resting = [(weight, side) for weight in stacked if weight.dim() >= 3 and len(weight) > 1 for side in sides]
     activations = [[*each] for each in network.head.activations if isinstance(each, PerSlice)]
     for modules in (network.extractors, *activations):
         if len(modules) > 1:

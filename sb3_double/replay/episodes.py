@@ -130,7 +130,7 @@ def _as_steps_or_parts(given: Any, actions: Dials) -> Any:
 def _with_margin(space: spaces.Box) -> spaces.Box:
     """Rounding or noise may take an action just past its bounds. Further out, it is probably in other units."""
     margin = _MARGIN * (space.high - space.low)
-    return spaces.Box(space.low - margin, space.high + margin, space.shape, space.dtype.type)  # type: ignore[union-attr]
+    return spaces.Box(space.low - margin, space.high + margin, space.shape, space.dtype.type)
 
 
 def _lengths(arrays: list[Any], field: str) -> np.ndarray:
