@@ -1,5 +1,14 @@
-# The shipped settings. classic_dqn.yml has the baseline, which is scored on the same episodes.
-algos: [double_dqn, dh_ddql, dn_ddql]
+# The shipped settings beside the Zoo's tuned DQN, whose runs take the longest. All are scored on the same final episodes.
+algos:
+  - {algo: dqn, evaluation: {episodes: 10, overestimation: true}}
+  - double_dqn
+  - dh_ddql
+  - dn_ddql
+  - composed_dqn
+  - dueling_dqn
+  - clipped_double_dqn
+  - c51
+  - rainbow
 envs: [Acrobot-v1, MountainCar-v0, LunarLander-v3]
 seeds: 10
 evaluation: {points: 5, episodes: 3, overestimation: false}

@@ -1,4 +1,5 @@
-# Every cure for overestimation, with all other settings equal. MinAtar needs the minatar extra.
+# Every cure for overestimation, with all other settings equal. examples/figure_cures.py draws the results.
+# Their times are of two runs at once on two cores. Breakout needs the minatar extra, and has not been run.
 algos:
   - {name: DQN, algo: composed_dqn}
   - {name: Double DQN, algo: double_dqn}
