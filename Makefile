@@ -42,7 +42,10 @@ docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict
 
 speed: $(INSTALLED)
-	for script in speed interfaces features buffers study_costs; do $(BIN)/python benchmarks/$$script.py || exit; done
+	@$(BIN)/python benchmarks/speed.py
+	@$(BIN)/python benchmarks/interfaces.py
+	@$(BIN)/python benchmarks/buffers.py speed
+	@$(BIN)/python benchmarks/buffers.py priorities
 
 # The torch that the documented figures were measured with.
 $(INSTALLED): pyproject.toml

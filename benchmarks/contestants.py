@@ -1,6 +1,5 @@
-"""The workloads, and each library's agent set up for them. A contestant is a function that trains for n more steps."""
+"""The workloads of `speed.py`, and each library's agent set up for them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from stable_baselines3.common.atari_wrappers import AtariWrapper
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
-from timing import on_another_core
+from timing import Run, learning, on_another_core
 
 from sb3_double import AutoDQN
 from sb3_double.native_atari import NativeAtariVecEnv
@@ -20,7 +19,6 @@ from sb3_double.zoo import register_minatar
 gym.register_envs(ale_py)
 register_minatar()
 
-Train = Callable[[int], object]
 EPSILON = 0.05
 LEARNING_RATE = 1e-4
 TARGET_INTERVAL = 1_000
@@ -83,12 +81,11 @@ def sb3_model(agent: Any, workload: Workload, device: str, **options: Any) -> An
     return agent(policy, workload.vec_env(), policy_kwargs=policy_kwargs, seed=0, device=device, **settings | options)
 
 
-def sb3_style(agent: Any, workload: Workload, device: str, **options: Any) -> Train:
-    model = sb3_model(agent, workload, device, **options)
-    return lambda steps: model.learn(steps, reset_num_timesteps=False)
+def sb3_style(agent: Any, workload: Workload, device: str, **options: Any) -> Run:
+    return learning(sb3_model(agent, workload, device, **options))
 
 
-def auto_on_atari(workload: Workload, device: str, is_native: bool = False) -> Train:
+def auto_on_atari(workload: Workload, device: str, is_native: bool = False) -> Run:
     """Not at equal settings: it has eight games at once, smaller frames and its own network."""
     env: VecEnv
     if is_native:
@@ -98,10 +95,10 @@ def auto_on_atari(workload: Workload, device: str, is_native: bool = False) -> T
         env = VecFrameStack(make_atari_env(workload.env_id, 8, seed=0, wrapper_kwargs={"screen_size": 42}), 4)
     settings = {"learning_starts": WARM_UP, "exploration_initial_eps": EPSILON, "buffer_size": 20_000}
     model = AutoDQN("CnnPolicy", env, target_update_interval=TARGET_INTERVAL, seed=0, device=device, **settings)
-    return lambda steps: model.learn(steps, reset_num_timesteps=False)
+    return learning(model)
 
 
-def tianshou_double_dqn(workload: Workload, device: str) -> Train:
+def tianshou_double_dqn(workload: Workload, device: str) -> Run:
     from tianshou.algorithm import DQN
     from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
     from tianshou.algorithm.optim import AdamOptimizerFactory
@@ -142,7 +139,7 @@ def tianshou_double_dqn(workload: Workload, device: str) -> Train:
     return train
 
 
-def environment_alone(workload: Workload) -> Train:
+def environment_alone(workload: Workload) -> Run:
     env, rng = workload.vec_env(), np.random.default_rng(0)
     env.reset()
 

@@ -6,64 +6,25 @@ As there, a run has solved it once over a tenth of all its episodes have reached
 """
 
 import argparse
-from typing import Any
 
-import gymnasium as gym
-import numpy as np
 import torch as th
-import yaml
+from arguments import add_seeds, add_settings
+from tasks.deep_sea import DeepSea
 
 import sb3_double
-
-
-class DeepSea(gym.Env):
-    """A diver sinks one row in each step. Going right costs a little, and only going right every time pays 1.
-
-    Which action goes right is drawn for each cell.
-    """
-
-    action_space = gym.spaces.Discrete(2)
-
-    def __init__(self, size: int, seed: int) -> None:
-        self.size, self.observation_space = size, gym.spaces.Box(0, 1, (size, size))
-        self.goes_right = np.random.default_rng(seed).integers(2, size=(size, size))
-        self.n_episodes, self.finds = 0, list[int]()
-
-    def observe(self) -> np.ndarray:
-        cells = np.zeros((self.size + 1, self.size), np.float32)
-        cells[self.row, self.column] = 1
-        return cells[:-1]
-
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
-        self.row = self.column = 0
-        return self.observe(), {}
-
-    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
-        is_right = action == self.goes_right[self.row, self.column]
-        has_found = is_right and self.column == self.size - 1
-        self.row, self.column = self.row + 1, min(max(self.column + (1 if is_right else -1), 0), self.size - 1)
-        self.n_episodes += self.row == self.size
-        self.finds += [self.n_episodes] * int(has_found)
-        return self.observe(), has_found - is_right * 0.01 / self.size, self.row == self.size, False, {}
-
-    @property
-    def is_solved(self) -> bool:
-        return len(self.finds) > 0.1 * self.n_episodes
-
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agent", default="BootstrappedDQN")
     parser.add_argument("--size", type=int, default=30)
     parser.add_argument("--episodes", type=int, default=10_000)
-    parser.add_argument("--seeds", nargs="+", type=int, default=list(range(5)))
-    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE")
+    add_seeds(parser, 5)
+    add_settings(parser)
     args = parser.parse_args()
-    changes = {key: yaml.safe_load(text) for key, text in (pair.split("=") for pair in args.set)}
     th.set_num_threads(1)
     print("agent,size,seed,first_find,episodes,solved")
     for seed in args.seeds:
         env = DeepSea(args.size, seed)
-        model = getattr(sb3_double, args.agent)("MlpPolicy", env, seed=seed, device="cpu", **changes)
+        model = getattr(sb3_double, args.agent)("MlpPolicy", env, seed=seed, device="cpu", **args.settings)
         model.learn(args.size * args.episodes, lambda *_, env=env: not env.is_solved)
         print(args.agent, args.size, seed, *env.finds[:1] or [""], env.n_episodes, env.is_solved, sep=",", flush=True)

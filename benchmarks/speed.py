@@ -2,11 +2,13 @@
 
 python benchmarks/speed.py [small burst grid pong] [--rounds 25] [--device cuda] [--only Double]
 
+A cell is the median ratio to SB3's DQN, unless its row names another peer, with its quartiles.
 Our agents are the textbook ones, but for "default network", which has `standardize` and `layer_norm`.
 SBX and Tianshou join if the `peers` extra is installed, except on the grid, which needs the `minatar` extra.
 """
 
 import argparse
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +19,6 @@ import torch as th
 from contestants import (
     WARM_UP,
     WORKLOADS,
-    Train,
     Workload,
     auto_on_atari,
     environment_alone,
@@ -27,12 +28,13 @@ from contestants import (
 )
 from sb3_contrib import QRDQN
 from stable_baselines3 import DQN
-from timing import interleaved, seconds, spread, use_one_core
+from timing import Run, interleaved, print_header, print_row, seconds, spread, use_one_core
 from torch.utils.flop_counter import FlopCounterMode
 
 from sb3_double import DHDDQL, DNDDQL, ComposedDQN, DoubleDQN, Rainbow
 
 STOCK, DOUBLE, QR = "SB3 DQN", "DoubleDQN", "sb3-contrib QRDQN"
+LIMIT = "The limit"
 QUANTILES, N_QUANTILES = "ComposedDQN, quantiles", 50
 
 # The agent, its options, and the contestant that it is compared with.
@@ -82,7 +84,7 @@ ROWS = {
 }
 
 
-def builders(name: str, device: str) -> dict[str, Callable[[], Train]]:
+def builders(name: str, device: str) -> dict[str, Callable[[], Run]]:
     workload = WORKLOADS[name]
     build = {STOCK: partial(sb3_style, DQN, workload, device)}
     if name == "small":
@@ -113,7 +115,8 @@ def limit(workload: Workload, device: str) -> float:
     return 1 / (env_seconds + counter.get_total_flops() / workload.train_freq / flops_per_second)
 
 
-def compare(name: str, device: str, rounds: int, only: str) -> None:
+def compare(name: str, device: str, rounds: int, only: str) -> dict[str, str]:
+    """One workload's column of the table."""
     workload, build = WORKLOADS[name], builders(name, device)
     baselines = {row: OURS[row][2] if row in OURS else STOCK for row in build}
     wanted = {row for row in build if only in row}
@@ -122,14 +125,15 @@ def compare(name: str, device: str, rounds: int, only: str) -> None:
     warm_up = {row: seconds(train, WARM_UP + max(2 * workload.train_freq, 32)) for row, train in contestants.items()}
     rates = interleaved(contestants, workload.steps_per_round, rounds)
 
-    print(f"\n### {name}\n\n| Agent | Steps/s | Ratio: median (quartiles) | To | Warm-up, s |\n|---|---|---|---|---|")
+    stock = np.median(rates[STOCK])
+    cells = {"SB3's steps per second": f"{stock:,.0f}", LIMIT: f"{limit(workload, device) / stock:.2f}"}
     for row, rate in rates.items():
-        baseline = baselines[row]
-        print(
-            f"| {row} | {np.median(rate):,.0f} | {spread(rate / rates[baseline])} | {baseline} | {warm_up[row]:.1f} |"
-        )
-    best = limit(workload, device)
-    print(f"| The limit | {best:,.0f} | {best / np.median(rates[STOCK]):.2f} | {STOCK} | |", flush=True)
+        if row != STOCK:
+            baseline = baselines[row]
+            cells[row if baseline == STOCK else f"{row}, over {baseline}"] = spread(rate / rates[baseline])
+        if "compiled" in row:
+            print(f"{name}: {row} took {warm_up[row]:.0f} s to warm up.", file=sys.stderr)
+    return cells
 
 
 def main() -> None:
@@ -144,11 +148,16 @@ def main() -> None:
         return
     use_one_core()
     warnings.simplefilter("ignore")
+    columns = {}
     for name in args.workloads:
         if WORKLOADS[name].is_grid and not find_spec("minatar"):
-            print(f"\nSkipped {name}: the minatar extra is not installed.")
+            print(f"Skipped {name}: the minatar extra is not installed.")
             continue
-        compare(name, args.device, args.rounds, args.only)
+        columns[name] = compare(name, args.device, args.rounds, args.only)
+    print_header("Agent", *columns)
+    rows = dict.fromkeys(row for column in columns.values() for row in column if row != LIMIT)
+    for row in [*rows, LIMIT]:
+        print_row(row, *(column.get(row, "") for column in columns.values()))
 
 
 if __name__ == "__main__":

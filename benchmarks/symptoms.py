@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch as th
+from arguments import add_seeds
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import KVWriter, Logger
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
@@ -54,7 +55,7 @@ def figures(seed: int, wrapper: Any = None, frames: int = 1, **settings: Any) ->
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    add_seeds(parser, 3)
     th.set_num_threads(1)
     print("run,seed,figure,value")
     for seed in parser.parse_args().seeds:

@@ -4,30 +4,23 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import psutil
 import torch as th
 
+Run = Callable[[int], object]
+"""A contestant, which does its job so many more times: it trains for so many steps, for example."""
+
 _CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_setaffinity") else []
-
-
-def _use_cores(count: int) -> None:
-    for thread in psutil.Process().threads() if _CORES else ():
-        os.sched_setaffinity(thread.id, _CORES[-count:])
-    th.set_num_threads(count)
 
 
 def use_one_core() -> None:
     """Call before JAX is imported, which sizes its thread pool from the cores that it may use."""
-    _use_cores(1)
-
-
-@contextlib.contextmanager
-def two_cores() -> Iterator[None]:
-    _use_cores(2)
-    yield
-    _use_cores(1)
+    for thread in psutil.Process().threads() if _CORES else ():
+        os.sched_setaffinity(thread.id, _CORES[-1:])
+    th.set_num_threads(1)
 
 
 @contextlib.contextmanager
@@ -40,6 +33,22 @@ def on_another_core() -> Iterator[None]:
         os.sched_setaffinity(0, _CORES[-1:])
 
 
+def learning(model: Any) -> Run:
+    return lambda steps: model.learn(steps, reset_num_timesteps=False)
+
+
+def repeated(function: Callable[[], object]) -> Run:
+    def run(count: int) -> None:
+        for _ in range(count):
+            function()
+
+    return run
+
+
+def resident_bytes() -> int:
+    return psutil.Process().memory_info().rss
+
+
 def seconds(function: Callable[..., object], *args: object) -> float:
     start = time.perf_counter()
     function(*args)
@@ -48,7 +57,7 @@ def seconds(function: Callable[..., object], *args: object) -> float:
     return time.perf_counter() - start
 
 
-def interleaved(contestants: dict[str, Callable[[int], object]], count: int, rounds: int) -> dict[str, np.ndarray]:
+def interleaved(contestants: dict[Any, Run], count: int, rounds: int) -> dict[Any, np.ndarray]:
     """Each contestant's rate in every round. Taking turns spreads the machine's moods over all of them."""
     times = np.array([[seconds(run, count) for run in contestants.values()] for _ in range(rounds)])
     return dict(zip(contestants, count / times.T, strict=True))
@@ -56,4 +65,21 @@ def interleaved(contestants: dict[str, Callable[[int], object]], count: int, rou
 
 def spread(ratios: np.ndarray) -> str:
     low, median, high = np.percentile(ratios, [25, 50, 75])
-    return f"{median:.2f} ({low:.2f} to {high:.2f})"
+    return f"{median:.2f} ({low:.2f}–{high:.2f})"
+
+
+def speedup(ours: Run, peer: Run, count: int, rounds: int) -> str:
+    """The median ratio of their speeds, with its quartiles."""
+    rates = interleaved({"ours": ours, "peer": peer}, count, rounds)
+    return spread(rates["ours"] / rates["peer"])
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_header(*titles: str) -> None:
+    """Starts a Markdown table."""
+    print()
+    print_row(*titles)
+    print("|---" * len(titles) + "|")

@@ -52,8 +52,9 @@ def rewrite(path, member, change):
 
 
 def test_a_few_kills_while_saving():
-    script = Path(__file__).parents[1] / "benchmarks" / "kills.py"
-    result = subprocess.run([sys.executable, script, "--kills", "6"], capture_output=True, text=True, check=True)
+    script = Path(__file__).parents[1] / "benchmarks" / "endurance.py"
+    command = [sys.executable, script, "kills", "--kills", "6"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "6 kills: 0 unreadable files" in result.stdout
 
 

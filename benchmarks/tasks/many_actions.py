@@ -4,17 +4,13 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from own_tasks import Task, vector
+
+from .base import Task, vector
 
 
 class WithOwnActions(Task):
     def __init__(self) -> None:
         """Keeps the class's `action_space`."""
-
-    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
-        reward = self.move(action)
-        self.t += 1
-        return self.observe(), float(reward), bool(self.is_over), self.t >= self.length, {}
 
 
 class SharedBudget(WithOwnActions):

@@ -1,4 +1,4 @@
-"""Trains d3rlpy's `DiscreteCQL`, with its own defaults, for `offline.py`. Both ways, plain lists are pickled."""
+"""Trains d3rlpy's `DiscreteCQL`, with its own defaults, for `logs.py`. Both ways, plain lists are pickled."""
 
 import contextlib
 import pickle

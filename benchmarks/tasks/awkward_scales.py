@@ -4,7 +4,8 @@ Each has a rule, which is a good policy but not always the best. The scales were
 """
 
 import numpy as np
-from own_tasks import Task, vector
+
+from .base import Task, vector
 
 
 class Oven(Task):

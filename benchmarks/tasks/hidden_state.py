@@ -3,7 +3,8 @@
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
-from own_tasks import Task, vector
+
+from .base import Task, vector
 
 
 class Cue(Task):

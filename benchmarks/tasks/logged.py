@@ -8,19 +8,21 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import own_tasks
-from defaults import FIRST_EVALUATION_SEED
 from gymnasium.envs.box2d.lunar_lander import heuristic
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from sb3_double import ComposedDQN
 
-WAREHOUSE = SimpleNamespace(**run_path(str(Path(__file__).parents[1] / "examples" / "warehouse.py")))
+from . import everyday
+from .base import Task
+from .problems import FIRST_EVALUATION_SEED
+
+WAREHOUSE = SimpleNamespace(**run_path(str(Path(__file__).parents[2] / "examples" / "warehouse.py")))
 Rule = Callable[[Any, Any], Any]
 """From the environment and its observation to an action."""
 
 
-class Offers(own_tasks.Task):
+class Offers(Task):
     """One decision: which of three offers a customer gets. The rule looks at only two."""
 
     observation_space = gym.spaces.Box(0, 1, (3,))
@@ -44,7 +46,7 @@ TASKS: dict[str, tuple[Callable[[], gym.Env], Rule]] = {
     "LunarLander-v3": (lambda: gym.make("LunarLander-v3"), heuristic),
     "Acrobot-v1": (lambda: gym.make("Acrobot-v1"), lambda _, obs: 2 * int(obs[5] > 0)),
     "Warehouse": (WAREHOUSE.Warehouse, lambda _, obs: WAREHOUSE.old_rule(obs)),
-} | {task.__name__: (task, lambda env, _: env.rule()) for task in [*own_tasks.TUNING, *own_tasks.HELD_OUT, Offers]}
+} | {task.__name__: (task, lambda env, _: env.rule()) for task in [*everyday.TUNING, *everyday.HELD_OUT, Offers]}
 
 
 def logged(task: str, chance: float, seed: int, n_steps: int = 20_000) -> list[dict[str, Any]]:

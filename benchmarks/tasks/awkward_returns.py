@@ -2,7 +2,8 @@
 
 import numpy as np
 from gymnasium import spaces
-from own_tasks import MOVES, Task, vector
+
+from .base import MOVES, Task, vector
 
 
 class Pricing(Task):
