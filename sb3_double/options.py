@@ -132,33 +132,32 @@ class Options(TypedDict, total=False):
         Flag | Literal["inner"],
         Option(
             True,
-            "Normalises the hidden dense layers. `'inner'` spares the last of several, and is the default for a `Box` "
-            "vector without atoms.",
+            "Normalises the hidden dense layers. `'inner'`, the default for most `Box` vectors, spares the last.",
             "never",
         ),
     ]
     width: Annotated[
         Count | None,
-        Option(None, "The width of the dense layers that `policy_kwargs` leaves to the agent.", "never"),
+        Option(None, "The dense layers' width, unless `policy_kwargs` sets it.", "never"),
     ]
     memory: Annotated[
         Literal[False, True, "summary", "gru", "both"],
         BeforeValidator(lambda value: False if value is None else value),
-        Option(False, "The agent remembers its episode. True picks the kind that suits the observations.", "never"),
+        Option(False, "Remembers the episode by `'summary'`, `'gru'` or `'both'`. True picks one.", "never"),
     ]
     memory_window: Annotated[
         Annotated[Count, Field(le=1_000)] | None,
-        Option(None, "The steps of an episode that a GRU learns from at a time: 32.", needs="memory"),
+        Option(None, "The steps that a GRU learns from at a time: 32.", needs="memory"),
     ]
     n_estimators: Annotated[Count, Option(1, "The number of Q-functions.", "never")]
-    selector: Annotated[Network, Option("target", "The network that picks the next action.")]
-    evaluator: Annotated[Network, Option("target", "The network that values the next action.")]
+    selector: Annotated[Network, Option("target", "The network that picks the next action: `'online'` or `'target'`.")]
+    evaluator: Annotated[Network, Option("target", "The network that values that action.")]
     target_rule: Annotated[
         str | TargetRule,
         _known_function(RULES),
         Option(
             "double",
-            "`'double'`, `'own'`, `'min_of_max'`, `'td3'`, `'maxmin'`, `'redq'`, or your function or its dotted name.",
+            "`'double'`, `'own'`, `'min_of_max'`, `'td3'`, `'maxmin'`, `'redq'`, or your function.",
         ),
     ]
     acting: Annotated[
@@ -180,35 +179,33 @@ class Options(TypedDict, total=False):
     objective: Annotated[
         Any,
         AfterValidator(_objective_class),
-        Option(None, "Your subclass of `Objective`, or its dotted name. It turns a batch into a loss.", "on load"),
+        Option(None, "Your subclass of `Objective`, or its dotted name.", "on load"),
     ]
     objective_kwargs: Annotated[
         Keywords | None, Option(None, "The arguments of your objective.", "on load", needs="objective")
     ]
     conservative: Annotated[
         Annotated[Finite, Field(ge=0)] | None,
-        Option(None, "The weight of conservative Q-learning's penalty. Unset, `learn_offline` chooses it for the log."),
+        Option(None, "The weight of conservative Q-learning's penalty."),
     ]
     shared_layers: Annotated[
         Annotated[Whole, Field(ge=0)] | Literal["extractor", "all"],
-        Option(0, "What the estimators share. A number means the extractor and so many hidden layers.", "never"),
+        Option(0, "Estimators share `'all'`, the `'extractor'`, or that and so many layers.", "never"),
     ]
     identical_init: Annotated[Flag, Option(False, "The estimators start from the same weights.", "on load")]
     shared_batch: Annotated[Flag, Option(False, "The estimators learn from one minibatch.", "on load")]
     partition: Annotated[
         Literal["transition", "episode"] | None,
-        Option(None, "Gives each estimator its own part of the buffer. `buffer_size` is the total.", "on load"),
+        Option(None, "Divides the buffer among the estimators, by `'transition'` or `'episode'`.", "on load"),
     ]
     loss: Annotated[
         Literal["mse", "huber"] | None,
-        Option(None, "For scalar values, where it defaults to `'mse'`. Huber's loss underweights rare large rewards."),
+        Option(None, "For scalar values: `'mse'` if unset, or `'huber'`, which underweights rare large rewards."),
     ]
     optimizer: Annotated[
         str | Callable[..., th.optim.Optimizer] | None,
         AfterValidator(_known_optimizer),
-        Option(
-            None, "A class, or the name of one in `torch.optim`. It is Adam if `policy_kwargs` has none.", "on load"
-        ),
+        Option(None, "A class or a name from `torch.optim`, in place of Adam.", "on load"),
     ]
     optimizer_kwargs: Annotated[
         dict[str, Annotated[Any, BeforeValidator(to_number)]] | None,
@@ -216,42 +213,44 @@ class Options(TypedDict, total=False):
     ]
     weight_decay: Annotated[
         Annotated[Finite, Field(ge=0)],
-        Option(0.0, "Each update shrinks the weights by this times the learning rate, as AdamW does."),
+        Option(0.0, "As in AdamW, with any optimizer. It replaces the optimizer's own default."),
     ]
     dueling: Annotated[
         Literal[False, True, "mean", "max"],
         _true_means("mean"),
-        Option(False, "Q = V + A − mean(A), or − max(A). The extractor's gradient is scaled by 1/√2.", "never"),
+        Option(
+            False, "Q = V + A − mean(A), or with `'max'` − max(A). The extractor's gradient is scaled by 1/√2.", "never"
+        ),
     ]
     branching: Annotated[
         Flag | None,
-        Option(None, "Gives each dimension of an action its own outputs. It is on for over 64 joint actions.", "never"),
+        Option(None, "Gives each dimension of an action its own outputs.", "never"),
     ]
     coupled: Annotated[
         Flag | None,
-        Option(None, "A branch's values depend on the dials before it. It is on with `branching`.", "never"),
+        Option(None, "A branch's values depend on the branches before it.", "never"),
     ]
     bins: Annotated[
         Annotated[BinCount | Annotated[list[BinCount], Field(min_length=1)], BeforeValidator(_as_list)] | None,
-        Option(None, "The positions into which continuous actions are cut: one number, or one for each.", "never"),
+        Option(None, "The positions into which continuous actions are cut.", "never"),
     ]
     shared_bias: Annotated[Flag, Option(False, "One output bias for all actions, as in tuned Double DQN.", "never")]
     learning_rate_steps: Annotated[
         Count | None,
         Option(
             None,
-            "The steps over which the rate falls to a fortieth. If `learning_rate` is unset too, it is the budget.",
+            "The steps over which the rate falls to a fortieth.",
             restarts=("rate",),
         ),
     ]
     updates_per_step: Annotated[
         Annotated[Finite, Field(ge=0.001, le=1000)],
-        Option(0.25, "The updates for each step of an environment, in place of `train_freq` and `gradient_steps`."),
+        Option(0.25, "Replaces `train_freq` and `gradient_steps`, for any number of environments."),
     ]
     greedy_returns: Annotated[Flag, Option(False, "Ends each n-step window before the next exploring action.")]
     gamma_candidates: Annotated[
         Annotated[list[Fraction], BeforeValidator(_as_list), Field(min_length=2, max_length=8)] | None,
-        Option(None, "The agent chooses the one of these that earns the most, in place of `gamma`."),
+        Option(None, "A list from which the agent chooses `gamma`."),
     ]
     buffer_fraction: Annotated[
         Annotated[Fraction, Field(gt=0)],
@@ -265,9 +264,7 @@ class Options(TypedDict, total=False):
     ]
     exploration_max_steps: Annotated[
         Count | None,
-        Option(
-            None, "Limits the steps that `exploration_fraction` stands for, in a long run.", restarts=("exploration",)
-        ),
+        Option(None, "Limits the steps that `exploration_fraction` stands for.", restarts=("exploration",)),
     ]
     exploration_schedule: Annotated[
         Callable[[float], float] | None,
@@ -275,17 +272,17 @@ class Options(TypedDict, total=False):
     ]
     longest_hold: Annotated[
         Annotated[Count, Field(le=100_000)],
-        Option(1, "Repeats each random action for up to so many steps. The chance of a length falls with its square."),
+        Option(1, "Repeats each random action for up to so many steps."),
     ]
     end_stuck_holds: Annotated[Flag, Option(False, "Ends a hold at a step that leaves the observation as it was.")]
     explore_until_reward: Annotated[Flag, Option(False, "Acts at random until the first reward that is not 0.")]
     evaluation_eps: Annotated[
-        Fraction | None, Option(None, "The ε of `predict(deterministic=False)`. As in SB3, it defaults to training's.")
+        Fraction | None, Option(None, "The ε of `predict(deterministic=False)`, in place of training's.")
     ]
     prioritized: Annotated[
         Literal[False, True, "proportional", "rank"],
         _true_means("proportional"),
-        Option(False, "Draws transitions more often if their errors are large.", "on load"),
+        Option(False, "Replays large errors more often: `'proportional'`, which True means, or `'rank'`.", "on load"),
     ]
     priority_alpha: Annotated[
         Fraction | None,
@@ -304,7 +301,8 @@ class Options(TypedDict, total=False):
         Option(None, "The steps over which β rises to 1: your `exploration_steps`, or the run.", needs="prioritized"),
     ]
     n_atoms: Annotated[
-        Annotated[Whole, Field(ge=2)] | None, Option(None, "Learns a categorical distribution of the return.", "never")
+        Annotated[Whole, Field(ge=2)] | None,
+        Option(None, "Learns the return's distribution on so many atoms.", "never"),
     ]
     v_min: Annotated[Finite | None, Option(None, "Fixes the lowest atom.", "on load", needs="n_atoms")]
     v_max: Annotated[Finite | None, Option(None, "Fixes the highest atom.", "on load", needs="n_atoms")]
@@ -318,13 +316,14 @@ class Options(TypedDict, total=False):
     ]
     action_masking: Annotated[
         Flag | None,
-        Option(False, "Takes only legal actions. It is on if the task has masks, other than in `info`.", "on load"),
+        Option(False, "Takes only legal actions. Most masks switch it on.", "on load"),
     ]
     overlap: Annotated[Flag, Option(False, "Updates while environments in other processes or threads take their step.")]
     compile: Annotated[Flag, Option(False, "Compiles the update with torch. On a CPU this needs a C++ compiler.")]
-    eager: Annotated[Flag, Option(False, "Switches the fast path off, so that every step runs as it is written.")]
+    eager: Annotated[Flag, Option(False, "Switches the fast path off, as for a debugger.")]
     precision: Annotated[
-        Literal["float32", "bfloat16"], Option("float32", "The precision of the hidden layers during updates.")
+        Literal["float32", "bfloat16"],
+        Option("float32", "With `'bfloat16'`, the hidden layers use that type during updates."),
     ]
     compress_frames: Annotated[Flag, Option(False, "Keeps the buffer's frames compressed with LZ4.", "on load")]
 

@@ -243,7 +243,7 @@ class ComposedDQN(TrainingLoop):
         deterministic: bool = False,
         action_masks: ArrayLike | None = None,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """Act on the mean of the estimators. Unless `deterministic`, explore by ε and by the layers' noise.
+        """Act as the option `acting` says. Unless `deterministic`, explore by ε and by the layers' noise.
 
         :param state: for an agent with memory, what the last call returned, or None at first
         :param episode_start: true for each observation that starts an episode, whose memory is then cleared
