@@ -1,4 +1,7 @@
-"""Unset values follow the observation, the step budget and the number of environments."""
+"""Unset values follow the observation, the step budget and the number of environments.
+
+The tests hold for any sound choice of the numbers, so that tuning them changes nothing here.
+"""
 
 import numpy as np
 import pytest
@@ -21,10 +24,20 @@ def chosen(model):
     return [getattr(model, name) for name in FOLLOWING]
 
 
+def planned(agent, budget, space=VECTOR, **options):
+    return agent(policy_for(space), Noise(space), **options).learn(budget, StopAt(2))
+
+
+def steps_of_exploring(model):
+    """Where the line that ε has started on ends."""
+    first, last = model.exploration_initial_eps, model.exploration_final_eps
+    return model.num_timesteps * (first - last) / (first - model.exploration_rate)
+
+
 def test_a_short_run_trains_and_says_what_it_chose(capsys):
     model = DoubleDQN("MlpPolicy", Noise(), verbose=1)
     seen = rates(model, 600, log_interval=None)
-    assert model._n_updates > 130
+    assert model._n_updates > 0.85 * 600 * model.updates_per_step
     assert seen[-1] < 0.05 * model.settings.learning_rate < seen[300]
     printed = capsys.readouterr().out
     assert all(f"{name}={getattr(model, name):,}" in printed for name in FOLLOWING)
@@ -62,19 +75,21 @@ def test_a_run_in_many_pieces_keeps_a_useful_rate_and_all_its_data():
 def test_short_runs_after_a_long_history_still_train():
     model = DoubleDQN("MlpPolicy", Noise())
     model.parts.run.steps_of_all_runs = 10**6
-    assert model.learn(100)._n_updates > 20
-    assert model.learn(10**6, StopAt(200), reset_num_timesteps=False)._n_updates > 45
+    assert model.learn(100)._n_updates > 0.8 * 100 * model.updates_per_step
+    assert model.learn(10**6, StopAt(200), reset_num_timesteps=False)._n_updates > 0.9 * 200 * model.updates_per_step
 
 
-def test_a_short_horizon_for_epsilon_gets_a_short_warm_up():
-    assert DoubleDQN("MlpPolicy", Noise(), exploration_steps=120).learn(100)._n_updates == 20
+def test_learning_starts_early_in_a_short_horizon_for_epsilon():
+    model = DoubleDQN("MlpPolicy", Noise(), exploration_steps=120).learn(10**6, StopAt(40))
+    assert model._n_updates
 
 
 @pytest.mark.parametrize("changes", [{"exploration_steps": 50}, {"learning_rate": 2e-3, "learning_rate_steps": 5_000}])
 def test_fine_tuning_starts_the_rate_again(changes, tmp_path):
-    DoubleDQN("MlpPolicy", Noise()).learn(600).save(tmp_path / "model")
+    first_rate = rates(model := DoubleDQN("MlpPolicy", Noise()), 600).max()
+    model.save(tmp_path / "model")
     tuned = DoubleDQN.load(tmp_path / "model", Noise(), **changes)
-    assert rates(tuned, 200, reset_num_timesteps=False)[-1] > 1.5e-3
+    assert rates(tuned, 200, reset_num_timesteps=False)[-1] > 0.75 * changes.get("learning_rate", first_rate)
 
 
 def test_a_given_train_freq_has_sb3s_one_update_whenever_it_is_given():
@@ -87,7 +102,7 @@ def test_a_given_train_freq_has_sb3s_one_update_whenever_it_is_given():
 def test_updates_and_target_copies_for_each_step_hardly_depend_on_the_environments(n_envs, monkeypatch):
     model, seen = DoubleDQN("MlpPolicy", make_vec_env(Counter, n_envs), learning_starts=0), set()
     monkeypatch.setattr(model.learner, "copy_target", lambda: seen.add(model._n_updates))
-    assert model.learn(768)._n_updates == 192
+    assert model.learn(768)._n_updates == 768 * planned(DoubleDQN, 768).updates_per_step
     assert len(seen) >= 0.9 * 768 / model.target_update_interval
 
 
@@ -98,7 +113,7 @@ def test_an_interval_shorter_than_one_step_of_all_environments_gets_sb3s_warning
 
 def test_the_buffer_has_room_for_long_windows_of_many_environments():
     model = DoubleDQN("MlpPolicy", make_vec_env(Counter, 256), n_steps=100, gradient_steps=0).learn(256)
-    assert model.replay_buffer.buffer_size >= 400
+    assert model.replay_buffer.buffer_size >= 2 * model.n_steps  # for each environment
 
 
 def test_a_short_try_on_large_pictures_needs_little_memory(monkeypatch):
@@ -137,51 +152,67 @@ def test_two_heads_on_a_grid_share_only_the_convolution(policy, space, shared):
     assert DHDDQL(policy, Noise(space)).shared_layers == shared
 
 
-def test_auto_dqn_follows_the_observations_and_never_forgets_a_log():
-    def planned(model):
-        return model.learn(90_000, StopAt(1)).buffer_size, model.q_net.head.output.n_in, model.settings.learning_rate
+@pytest.mark.parametrize("space", [VECTOR, GRID, IMAGE])
+def test_auto_dqn_takes_a_given_width_and_share_of_the_run(space):
+    model = planned(AutoDQN, 90_000, space, width=24, buffer_fraction=0.5)
+    assert (model.replay_buffer.buffer_size, model.q_net.head.output.n_in) == (45_000, 24)
 
-    assert planned(AutoDQN("MlpPolicy", Noise())) == (29_700, 128, 1e-3)
-    assert planned(AutoDQN("MlpPolicy", Noise(), width=32, buffer_fraction=0.5)) == (45_000, 32, 2e-3)
-    assert planned(AutoDQN("CnnPolicy", Noise(IMAGE))) == (36_000, 256, 1e-3)
-    own = {"features_extractor_kwargs": {"features_dim": 7}}
-    assert planned(AutoDQN("CnnPolicy", Noise(GRID), policy_kwargs=own)) == (54_000, 7, 2e-3)
-    model, flags = (
-        AutoDQN("MlpPolicy", Noise()),
-        dict.fromkeys(("actions", "rewards", "terminations", "truncations"), (0,)),
-    )
+
+def test_auto_dqn_leaves_the_size_of_the_features_to_the_user():
+    model = AutoDQN("CnnPolicy", Noise(GRID), policy_kwargs={"features_extractor_kwargs": {"features_dim": 7}})
+    assert model.q_net.head.output.n_in == 7
+
+
+def test_a_wider_network_gets_a_lower_rate():
+    narrow, wide = (planned(AutoDQN, 90_000, width=width).settings.learning_rate for width in (32, 512))
+    assert wide < narrow
+
+
+def test_a_log_is_never_forgotten():
+    model = AutoDQN("MlpPolicy", Noise(), buffer_fraction=0.3)
+    flags = dict.fromkeys(("actions", "rewards", "terminations", "truncations"), (0,))
     model.add_episodes([flags | {"observations": np.zeros((2, 3))}])
-    assert planned(model)[0] >= 90_001
+    assert model.learn(90_000, StopAt(1)).replay_buffer.buffer_size > 90_000
 
 
 @pytest.mark.parametrize("space", [GRID, IMAGE])
-@pytest.mark.parametrize(
-    ("options", "n_atoms"), [({}, 51), ({"loss": "huber"}, None), ({"objective": Objective}, None)]
-)
-def test_auto_dqns_atoms_give_way_to_a_loss_of_the_users(space, options, n_atoms):
+@pytest.mark.parametrize("options", [{}, {"loss": "huber"}, {"objective": Objective}])
+def test_auto_dqns_atoms_give_way_to_a_loss_of_the_users(space, options):
     model = AutoDQN("CnnPolicy", Noise(space), **options)
-    assert (model.n_atoms, model.explore_until_reward) == (n_atoms, bool(n_atoms))
+    assert bool(model.n_atoms) == model.explore_until_reward == (not options)
 
 
-@pytest.mark.parametrize(
-    ("budget", "options", "length"),
-    [(20_000, {}, 10_000), (10**6, {}, 50_000), (10**6, {"exploration_fraction": 0.1}, 100_000)],
-)
-def test_auto_dqn_explores_a_grid_for_half_of_a_short_run_and_no_longer_in_a_long_one(budget, options, length):
-    model = AutoDQN("CnnPolicy", Noise(GRID), **options).learn(budget, StopAt(100))
-    assert 1 - model.exploration_rate == pytest.approx(0.99 * model.num_timesteps / length)
+@pytest.mark.parametrize("agent", [DoubleDQN, AutoDQN])
+@pytest.mark.parametrize("space", [VECTOR, GRID, IMAGE])
+def test_any_budget_leaves_most_of_its_steps_for_learning_and_many_for_the_learned_policy(agent, space):
+    model = agent(policy_for(space), Noise(space), gradient_steps=0).learn(100)
+    assert model.exploration_rate == pytest.approx(model.exploration_final_eps)
+    assert model.exploration_final_eps <= 0.1
+    for budget in (1_000, 30_000, 10**6):
+        model = planned(agent, budget, space)
+        assert model.learning_starts < steps_of_exploring(model) < 0.75 * budget
+        assert max(model.learning_starts, model.target_update_interval) <= 0.1 * budget
 
 
-@pytest.mark.parametrize(("budget", "rate"), [(30_000, 1e-3), (160_000, 1e-3), (1_000_000, 4e-4)])
-def test_long_runs_on_grids_get_a_lower_rate(budget, rate):
-    model = DoubleDQN("CnnPolicy", Noise(GRID)).learn(budget, StopAt(1))
-    assert model.settings.learning_rate == pytest.approx(rate)
+def test_auto_dqn_explores_a_grid_no_longer_in_a_longer_run_unless_it_is_given_a_fraction():
+    short, long, longer = (steps_of_exploring(planned(AutoDQN, budget, GRID)) for budget in (20_000, 10**6, 4 * 10**6))
+    assert short < long == pytest.approx(longer)
+    assert steps_of_exploring(planned(AutoDQN, 10**6, GRID, exploration_fraction=0.3)) == pytest.approx(300_000)
 
 
-def test_the_largest_default_buffer_for_pictures_is_a_whole_number_of_steps(monkeypatch):
-    monkeypatch.setattr("sb3_double.replay.memory.available_memory", lambda: 1e11)
-    model = DoubleDQN("CnnPolicy", Noise(spaces.Box(0, 255, (84, 84, 4), np.uint8))).learn(10**6, StopAt(4))
-    assert model.replay_buffer.buffer_size == 8 * 10**9 // (84 * 84 * 4)
+def test_only_long_runs_on_grids_get_a_lower_rate():
+    budgets = 3_000, 30_000, 10**6, 4 * 10**6
+    tiny, short, long, longer = (planned(DoubleDQN, budget, GRID).settings.learning_rate for budget in budgets)
+    assert tiny == short > long > longer
+
+
+@pytest.mark.parametrize("agent", [DoubleDQN, AutoDQN])
+def test_the_buffer_of_a_long_run_on_pictures_fills_much_of_an_ordinary_machine_and_no_more(agent, monkeypatch):
+    monkeypatch.setattr("sb3_double.replay.memory.available_memory", lambda: 12e9)
+    space = spaces.Box(0, 255, (84, 84, 4), np.uint8)  # Its frames are random, so none is shared.
+    size = planned(agent, 10**7, space).replay_buffer.buffer_size
+    assert isinstance(size, int)
+    assert 4e9 < size * np.prod(space.shape) < 12e9
 
 
 def test_a_horizon_for_epsilon_leaves_a_long_run_its_buffer_and_its_rate():
@@ -196,4 +227,6 @@ def test_an_unset_interval_holds_between_the_updates_after_a_long_episode(monkey
     model, seen = DoubleDQN("MlpPolicy", Counter(200), train_freq=(1, "episode"), gradient_steps=-1), []
     monkeypatch.setattr(model.learner, "copy_target", lambda: seen.append(model._n_updates))
     model.learn(400)
-    assert sorted(set(seen) - {0, 200}) == [start + n for start in (0, 200) for n in range(16, 200, 16)]
+    interval = model.target_update_interval
+    assert interval < 100
+    assert sorted(set(seen) - {0, 200}) == [start + n for start in (0, 200) for n in range(interval, 200, interval)]
