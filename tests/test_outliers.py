@@ -32,6 +32,13 @@ def test_the_statistics_are_those_of_the_rows_without_a_glitch(glitch, shape, po
     assert scale(th.full((1, *shape), float(glitch))).abs().max() == 10
 
 
+def test_a_trace_that_fades_to_nothing_stays_readable():
+    trace = 0.75 ** np.arange(400)
+    for start in range(0, 400, 10):
+        scale = observed([trace[start : start + 64, None]] * 8)
+        assert scale(th.tensor(trace[:, None], dtype=th.float32)).isfinite().all()
+
+
 def test_a_rare_feature_keeps_its_events_and_loses_its_glitch():
     batches = (np.random.default_rng(0).random((30, 128, 1)) < 0.02).astype(float)
     batches[20], batches[20, 0] = 0, -9999  # in a batch with no event beside it

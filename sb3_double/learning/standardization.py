@@ -11,6 +11,8 @@ from sb3_double.learning.outliers import Screen, middle_of
 
 LARGEST_READING = 1e35
 """Sums and differences of a batch of such values are still finite."""
+_SMALLEST_SPAN = 1e-35
+"""A fading trace passes through numbers whose inverse is infinite, so a smaller span counts as none."""
 _LARGEST_INPUT = 10.0
 _KNEE, _TAIL_SLOPE, _FAR = 4.0, 0.5, 30.0
 
@@ -80,7 +82,7 @@ class InputScale(WithOptionalBuffers):
         if self.positions:
             span = span.amax(self.positions, keepdim=True)
         # Squares of shares of the span cannot overflow or vanish, whatever the units.
-        per_span = th.where(span > 0, 1 / span, 0.0)
+        per_span = th.where(span > _SMALLEST_SPAN, 1 / span, 0.0)
         shift = (rows - self.low).mean(0, keepdim=True) + self.low - self.mean
         earlier = ((self.deviation * per_span).square() + (weight * shift * per_span).square()) * (1 - weight)
         self.mean += weight * shift
