@@ -6,7 +6,7 @@ import torch as th
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation
 from sign import Sign
-from tasks import QUICK, Noise, assert_same_weights
+from tasks import IMAGE, QUICK, Noise, assert_same_weights
 
 from sb3_double import DoubleDQN
 from sb3_double.learning.standardization import InputScale
@@ -120,3 +120,10 @@ def test_an_untrained_models_weights_load_into_a_trained_one():
     fresh, trained = (DoubleDQN("MlpPolicy", "CartPole-v1", seed=seed) for seed in range(2))
     trained.learn(60).set_parameters(fresh.get_parameters())
     th.testing.assert_close(trained.policy.state_dict(), fresh.policy.state_dict())
+
+
+def test_a_new_environment_keeps_a_buffer_of_pictures():
+    options = {"learning_starts": 1000, "train_freq": 1, "buffer_size": 1000}
+    model = DoubleDQN("CnnPolicy", Noise(IMAGE), **options).learn(300)
+    model.set_env(Noise(IMAGE))
+    assert model.learn(300, reset_num_timesteps=False).replay_buffer.size() == 600

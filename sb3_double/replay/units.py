@@ -30,7 +30,7 @@ def _ranges(timeline: Timeline, slots: np.ndarray) -> Ranges:
     readings = [
         store.before[slots].reshape(len(slots), -1)
         for key, store in timeline.stores.items()
-        if isinstance(store, ArrayStore) and isinstance(timeline.spaces[key], spaces.Box)
+        if type(store) is ArrayStore and isinstance(timeline.spaces[key], spaces.Box)  # frames hold no numbers
     ]
     return np.quantile(np.hstack([np.zeros((len(slots), 0)), *readings]), [0.05, 0.95], axis=0)
 
