@@ -324,7 +324,11 @@ class Options(TypedDict, total=False):
     compile: Annotated[Flag, Option(False, "Compiles the update with torch. On a CPU this needs a C++ compiler.")]
     eager: Annotated[Flag, Option(False, "Switches the fast path off, so that every step runs as it is written.")]
     precision: Annotated[
-        Literal["float32", "bfloat16"], Option("float32", "The precision of the hidden layers during updates.")
+        Literal["float32", "bfloat16", "auto"],
+        Option(
+            "float32",
+            "Of the hidden layers during updates. `'auto'` is bfloat16 for a large network on an x86 CPU that has it.",
+        ),
     ]
     compress_frames: Annotated[Flag, Option(False, "Keeps the buffer's frames compressed with LZ4.", "on load")]
 

@@ -1,4 +1,4 @@
-"""Small networks stay on one core of the CPU."""
+"""Small networks stay on one core of the CPU, and in float32."""
 
 import pytest
 import torch as th
@@ -7,6 +7,7 @@ from tasks import GRID, QUICK, VECTOR, Noise, Watch, policy_for
 from torch.utils.flop_counter import FlopCounterMode
 
 from sb3_double import DoubleDQN
+from sb3_double.parts.hardware import gains_by_bfloat16
 
 PONG = spaces.Box(0, 255, (4, 84, 84), "uint8")
 WIDE = {"net_arch": [1024, 1024]}
@@ -51,3 +52,22 @@ def test_only_the_updates_of_a_small_network_lose_their_threads(kwargs, expected
     model.policy.optimizer.register_step_pre_hook(lambda *_: in_updates.append(th.get_num_threads()))
     model.learn(24, watch)
     assert (in_updates, {*watch.seen, th.get_num_threads()}) == ([expected], {2})
+
+
+@pytest.mark.parametrize("is_torch_old", [False, True])
+@pytest.mark.parametrize(
+    ("kwargs", "has_instructions", "expected"),
+    [(WIDE, True, th.bfloat16), (WIDE, False, th.float32), ({}, True, th.float32)],
+)
+@pytest.mark.filterwarnings("error")
+def test_auto_precision_follows_the_machine(kwargs, has_instructions, expected, is_torch_old, monkeypatch, tmp_path):
+    options = QUICK | {"policy_kwargs": kwargs, "precision": "auto", "device": "cpu"}
+    DoubleDQN("MlpPolicy", Noise(), **options).save(tmp_path / "model")
+    monkeypatch.setattr(th.cpu, "get_capabilities", lambda: {"avx512_bf16": has_instructions}, raising=False)
+    if is_torch_old:
+        monkeypatch.delattr(th.cpu, "get_capabilities")
+        monkeypatch.setattr(th.cpu, "_is_avx512_bf16_supported", lambda: has_instructions)
+    model, types = DoubleDQN.load(tmp_path / "model", Noise(), device="cpu"), set()
+    model.q_net_target.head.hidden[0].register_forward_hook(lambda layer, inputs, output: types.add(output.dtype))
+    assert (model.learn(24).precision, types) == ("auto", {expected})
+    assert not gains_by_bfloat16(model.q_net, th.device("cuda"))

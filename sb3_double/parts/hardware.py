@@ -50,6 +50,12 @@ def _one_thread() -> Iterator[None]:
         th.set_num_threads(n_threads)
 
 
+def leave_a_core_free() -> None:
+    """For a thread that works during the updates. All of torch's threads would wait for the one that it displaces."""
+    n_cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    th.set_num_threads(max(min(th.get_num_threads(), n_cores - 1), 1))
+
+
 def require_compiler(device: th.device) -> None:
     compiler = os.environ.get("CXX") or {"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")
     if device.type == "cpu" and shutil.which(compiler) is None:
@@ -57,6 +63,19 @@ def require_compiler(device: th.device) -> None:
             f"compile=True needs a C++ compiler, and {compiler!r} was not found. "
             "Install one, name it in the CXX environment variable, or pass compile=False."
         )
+
+
+def _has_large_layer(network: nn.Module) -> bool:
+    return any(parameter.numel() >= _SMALLEST_BFLOAT16_LAYER for parameter in network.parameters())
+
+
+def gains_by_bfloat16(network: nn.Module, device: th.device) -> bool:
+    """Only x86 CPUs count. CUDA would lose its graph, and on ARM the speed depends on how torch was built."""
+    if device.type != "cpu" or not _has_large_layer(network):
+        return False
+    if hasattr(th.cpu, "get_capabilities"):  # from torch 2.11 on
+        return bool(th.cpu.get_capabilities().get("avx512_bf16"))
+    return th.cpu._is_avx512_bf16_supported()  # noqa: SLF001
 
 
 def warn_if_bfloat16_is_slower(network: nn.Module, device: th.device) -> None:
@@ -68,7 +87,7 @@ def warn_if_bfloat16_is_slower(network: nn.Module, device: th.device) -> None:
         is_native = any(th.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
     if not is_native:
         reason = f"this {device.type} device has no bfloat16 instructions"
-    elif max(parameter.numel() for parameter in network.parameters()) < _SMALLEST_BFLOAT16_LAYER:
+    elif not _has_large_layer(network):
         reason = "the network is too small to gain from it"
     else:
         return

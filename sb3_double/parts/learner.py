@@ -20,6 +20,7 @@ from sb3_double.learning.targets import find_rule
 from sb3_double.networks.policies import MlpPolicy
 from sb3_double.parts.building import acting_of
 from sb3_double.parts.generators import Generators
+from sb3_double.parts.hardware import gains_by_bfloat16
 from sb3_double.parts.log import UpdateLog
 from sb3_double.parts.members import others_resting, weighted
 from sb3_double.parts.own_objective import OwnObjective
@@ -150,7 +151,10 @@ class Learner:
                 optimizer.step()
 
     def _gradients(self, batch: Batch, noise: Noise) -> tuple[Errors, list[Tensor]]:
-        is_float32 = self.run.settings.precision == "float32"
+        if (precision := self.run.settings.precision) == "auto":
+            is_float32 = not gains_by_bfloat16(self.policy.q_net, batch.actions.device)
+        else:
+            is_float32 = precision == "float32"
         if is_float32 and self.shortcuts and (replayed := self.shortcuts.gradients(batch, noise)):
             return replayed
         if is_float32:
