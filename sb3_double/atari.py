@@ -2,7 +2,9 @@
 
 from typing import Any
 
+import cv2
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common import atari_wrappers
 
 
@@ -18,3 +20,17 @@ class AtariWrapper(atari_wrappers.AtariWrapper):
         if own_skip != 1 and kwargs.get("frame_skip", 4) != 1:
             raise ValueError(f"The emulator already skips frames (frameskip={own_skip}). Create it with frameskip=1.")
         super().__init__(env, **kwargs)
+
+
+class NativeAtariWrapper(AtariWrapper):
+    """Gives the pixels of ALE's vector environment, which turns two frames grey before it takes their maximum.
+
+    If it is a Zoo block's only wrapper, our agents train on that environment, and are evaluated on this one.
+    """
+
+    def __init__(self, env: gym.Env, **kwargs: Any) -> None:
+        super().__init__(gym.wrappers.TransformObservation(env, _grey_in_three_channels, None), **kwargs)
+
+
+def _grey_in_three_channels(frame: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)

@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_double.adapters.gymnasium_vector import GymnasiumVecEnv
 
-_EMULATOR_SETTINGS = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+EMULATOR_SETTINGS = ("game", "repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
 
 
 class NativeAtariVecEnv(GymnasiumVecEnv):
@@ -40,7 +40,7 @@ class NativeAtariVecEnv(GymnasiumVecEnv):
         self.env_id, self.ale_kwargs = env_id, ale_kwargs
         self.terminal_on_life_loss, self.clip_reward = terminal_on_life_loss, clip_reward
         # ALE's `episodic_life` restarts the whole game at each lost life, and its clipping would hide the score.
-        ale_kwargs = {name: registered[name] for name in _EMULATOR_SETTINGS} | ale_kwargs
+        ale_kwargs = {name: registered[name] for name in EMULATOR_SETTINGS} | ale_kwargs
         super().__init__(
             AtariVectorEnv(
                 num_envs=n_envs, autoreset_mode="SameStep", episodic_life=False, reward_clipping=False, **ale_kwargs

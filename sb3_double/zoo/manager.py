@@ -20,16 +20,18 @@ from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.utils import ALGOS, get_callback_list, get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.agent.resuming import ResumeCallback
 from sb3_double.options import NAMES
+from sb3_double.parts.hardware import leave_a_core_free
 from sb3_double.validation import InputError, one_line, whole
 from sb3_double.zoo.agents import is_ours, own_keywords, own_preset, parent_name, with_classes
 from sb3_double.zoo.blocks import HYPERPARAMS, Block, find_block, listed, overridden
 from sb3_double.zoo.environments import atari_arguments, policy_for, stacked_before_normalizing, with_flat_observations
 from sb3_double.zoo.lineage import EDITION, EarlierRun, open_curve, plain_arguments
+from sb3_double.zoo.native_twin import NativeTwin, twin_arguments
 from sb3_double.zoo.seeds import FIRST_EVALUATION_SEED, OwnSeeds
 from sb3_double.zoo.yaml_input import read_number
 
@@ -108,6 +110,7 @@ class Manager(ExperimentManager):
             raise ValueError(f"Set n_timesteps in {self.config}, or pass -n.")
         self.args.env_kwargs = dict(block.get("env_kwargs") or {})  # `record_video` reads only these
         self.eval_env_kwargs = self.args.env_kwargs | (self._eval_env_kwargs_args or {})
+        self._twin = twin_arguments(self.env_name.gym_id, block) if self.vec_env_class is DummyVecEnv else None
         self._changes = self._earlier.changes(block) if self._earlier else set()
         print("Hyperparameters (a search overrides those that it tunes):")
         pprint(block)
@@ -157,6 +160,11 @@ class Manager(ExperimentManager):
     ) -> VecEnv:
         manager = copy.copy(self)  # trials may run in threads
         manager.env_wrapper = wrap
+        if self._twin and not eval_env:
+            twin = NativeTwin(self.env_name.gym_id, n_envs, None if no_log else self.save_path, **self._twin)
+            manager.vec_env_class = lambda wrapped_games: twin  # type: ignore[assignment]
+            if getattr(self.args, "num_threads", 0) < 0:  # `train` was not told how many
+                leave_a_core_free()
         return ExperimentManager.create_envs(manager, n_envs, eval_env, no_log)
 
     def create_log_folder(self) -> None:
