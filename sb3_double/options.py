@@ -322,8 +322,8 @@ class Options(TypedDict, total=False):
     compile: Annotated[Flag, Option(False, "Compiles the update with torch. On a CPU this needs a C++ compiler.")]
     eager: Annotated[Flag, Option(False, "Switches the fast path off, as for a debugger.")]
     precision: Annotated[
-        Literal["float32", "bfloat16"],
-        Option("float32", "With `'bfloat16'`, the hidden layers use that type during updates."),
+        Literal["float32", "bfloat16", "auto"],
+        Option("float32", "The hidden layers' type in updates: `'bfloat16'`, or `'auto'` for it where it is faster."),
     ]
     compress_frames: Annotated[Flag, Option(False, "Keeps the buffer's frames compressed with LZ4.", "on load")]
 
