@@ -101,8 +101,9 @@ def _auto_updates(settings: Draft) -> object:
 
 
 def _auto_decay(settings: Draft) -> object:
-    """Grids, pictures, many actions and many updates for each step would otherwise fit their noise."""
-    vectors = 0.5 if settings.updates_per_step > 0.25 else 0.3 if has_many_actions(settings) else 0.0
+    """Grids, pictures, memory, many actions and many updates for each step would otherwise fit their noise."""
+    needs = {0.5: settings.updates_per_step > 0.25, 0.3: has_many_actions(settings), 0.1: settings.memory}
+    vectors = max((decay for decay, is_needed in needs.items() if is_needed), default=0.0)
     return _ByKind(vectors=vectors, grids=0.2, pictures=0.1)(settings)
 
 

@@ -56,8 +56,9 @@ def test_summary_equals_a_slow_loop():
             means = [mean + rate * (step - mean) for mean, rate in zip(means, (1 / 4, 1 / 16, 1 / 64), strict=True)]
         wanted = np.array([*recent, steps[0], *means, np.sum(steps, 0)])
         wanted[1:4, 4:7] -= np.array(recent)[:3, 4:7]  # quantities count by their changes
-        features = model.q_net.recalled(th.from_numpy(state[0])).summary.sinh()
-        np.testing.assert_allclose(features.view(9, 10), wanted, atol=1e-4)
+        gains = np.r_[np.ones(7), np.full(3, 3**-0.5)] / 4  # the three actions count as one number
+        features = model.q_net.recalled(th.from_numpy(state[0])).summary.view(9, 10)
+        np.testing.assert_allclose(np.sinh(features.numpy() / gains), wanted, atol=1e-4)
 
 
 def test_core_is_torchs_gru():

@@ -18,6 +18,8 @@ from sb3_double.learning.tables import Array, Tables, library_of
 
 _N_RECENT = 4
 _RATES = 1 / 4, 1 / 16, 1 / 64
+_SUMMARY_GAIN = 0.25
+"""A summary has nine times as many inputs as a step. At full strength, a network learns their noise by heart."""
 _LARGEST_READING = 1e28
 """The sum over any episode is still finite."""
 
@@ -97,6 +99,11 @@ class Memory(Tables):
         of_running = np.zeros((2, n_running * width), np.int64)
         self.read_summary = OneHot(*np.hstack([np.tile(of_step, n_kept), of_running]))
         self.is_quantity: Any = (~self.read_step.is_class).astype(np.float32)
+        # All classes of a dial together count as one number, or many actions would drown the observations.
+        n_classes = np.hstack([np.ones(of_step.shape[1] - len(actions.sizes)), of_action[0].clip(1)])
+        self.summary_gains: Any = np.tile(
+            _SUMMARY_GAIN / np.sqrt(n_classes[self.read_step.sources]), n_kept + n_running
+        ).astype(np.float32)
         super().__init__()
 
     def blank(self, n_rows: int) -> np.ndarray:

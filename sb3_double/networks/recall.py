@@ -41,7 +41,8 @@ class SummaryInput(nn.Module):
 
     def forward(self, rows: Tensor) -> Tensor:
         features = self._features(rows)
-        return self.scale(features) if self.standardize else features.asinh()  # a sum grows without bounds
+        scaled = self.scale(features) if self.standardize else features.asinh()  # a sum grows without bounds
+        return scaled * self.memory.on(rows.device).summary_gains
 
     def observe(self, rows: Tensor) -> None:
         if self.scale.count == 0:  # the sums need the means
