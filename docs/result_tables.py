@@ -1,6 +1,8 @@
 """Writes the manual's marked tables from the files in studies/results: python docs/result_tables.py"""
 
+import math
 import re
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -40,31 +42,40 @@ class Table(NamedTuple):
     cell: Callable[[pd.Series], str] = median_and_range
     only: str | None = None
     """Picks the runs, as a pandas query."""
+    prepare: Callable[[pd.DataFrame], pd.DataFrame] = pd.DataFrame
+    """From the files' rows to one row for each run."""
 
 
-SMALL = "task.str.match('CartPole|Acrobot|MiniGrid')"
-PRESETS = "agent in ('DoubleDQN', 'DHDDQL', 'DNDDQL')"
-OWN_ACTIONS = "SharedBudget", "Blend", "Workshop"
+def with_budgets(runs: pd.DataFrame) -> pd.DataFrame:
+    seeds = runs.groupby(["task", "agent"]).seed.transform("size")
+    return runs.assign(steps=runs.timesteps.map("{:,}".format), seeds=seeds.astype(str))
+
+
+def times_to_goal(evaluations: pd.DataFrame) -> pd.DataFrame:
+    """The time is infinite for a run that was stopped before its goal."""
+    last = evaluations.groupby(["task", "agent", "seed"], sort=False).last().reset_index()
+    times = last.seconds.where(last.score >= last.goal, math.inf)
+    return last.assign(time=times, task=last.task + " to " + last.goal.map("{:g}".format).str.replace("-", "−"))
+
+
+def median_time(seconds: pd.Series) -> str:
+    return "stopped" if math.isinf(median := statistics.median(seconds)) else number(median, median)
+
+
+NEVER_TUNED = "task.str.contains('FrozenLake|LavaGap|PositionOnlyPendulum|MountainCarContinuous|Reacher')"
+SHORT = "task.str.match('CliffWalking|Highway|Acrobot|CartPole|Lander')"
 EQUAL_TIME = (
     "agent in ('DQN', 'Double DQN') and timesteps == 1e6 or agent in ('DH-DDQL', 'DN-DDQL') and timesteps == 6e5"
 )
 TABLES = {
-    "auto": Table("auto auto_peers", "task", "agent", "score"),
-    "auto_ablation": Table("auto_ablation", "agent", "task", "score"),
-    "auto_pixels": Table("auto_minatar auto_pixels", "task", "agent", "score"),
-    "held_out": Table("defaults", "task", "agent", "score", only=f"not {SMALL} and agent not in ('C51', 'DoubleDQN')"),
-    "awkward": Table("awkward", "task", "agent", "score"),
-    "budgets": Table("budgets", "task", "agent", "return"),
-    "defaults": Table("defaults", "task", "agent", "return", only=f"{SMALL} and {PRESETS}"),
+    "auto": Table("auto", "task steps seeds", "agent", "score", only=f"not {NEVER_TUNED}", prepare=with_budgets),
+    "never_tuned": Table("auto", "task steps seeds", "agent", "score", only=NEVER_TUNED, prepare=with_budgets),
+    "awkward": Table("scores", "task", "agent", "score", only=f"agent == 'AutoDQN' and not {SHORT}"),
+    "budgets": Table("scores", "task", "agent", "return", only=f"agent == 'AutoDQN' and {SHORT}"),
+    "time_to_score": Table("time_to_score", "task", "agent", "time", median_time, prepare=times_to_goal),
     "zoo": Table("cartpole classic", "agent", "task", "score"),
     "pong": Table("pong", "agent", "task", "score"),
-    "hidden_state": Table("memory", "task", "agent", "return", only="task not in ('Wear', 'Van')"),
-    "hidden_state_held_out": Table("memory", "task", "agent", "score", only="task in ('Wear', 'Van')"),
-    "continuous": Table("actions", "task", "agent", "return", only=f"task not in {OWN_ACTIONS}"),
-    "own_actions": Table("actions", "task", "agent", "score", only=f"task in {OWN_ACTIONS}"),
-    "dials": Table("dials", "agent", "steps", "profit"),
     "offline": Table("offline", "task log", "agent", "return"),
-    "going_online": Table("offline_to_online", "task", "after", "return"),
     "symptoms": Table("symptoms", "run", "figure", "value"),
     "small_bias": Table("overestimation", "agent", "task", "overestimation", mean_and_interval),
     "minatar_bias": Table("minatar", "agent", "task", "overestimation", mean_and_interval),
@@ -75,14 +86,14 @@ TABLES = {
 
 def table(name: str) -> str:
     spec = TABLES[name]
-    runs = pd.concat(pd.read_csv(RESULTS / f"{file}.csv") for file in spec.files.split())
+    runs = spec.prepare(pd.concat(pd.read_csv(RESULTS / f"{file}.csv") for file in spec.files.split()))
     if spec.only:
         runs = runs.query(spec.only)
     rows, columns = spec.rows.split(), list(runs[spec.columns].unique())
     lines = [[*map(str.capitalize, rows), *map(str, columns)], ["---"] * (len(rows) + len(columns))]
     for labels, group in runs.groupby(rows, sort=False):
         cells = {column: spec.cell(values) for column, values in group.groupby(spec.columns)[spec.figure]}
-        lines.append([*labels, *(cells.get(column, "no result") for column in columns)])
+        lines.append([*labels, *(cells.get(column, "—") for column in columns)])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 

@@ -47,6 +47,22 @@ def test_the_cures_figure_shows_each_methods_means_and_time():
     assert points == {"DQN, 1.0×": [[5, 2]], "EBQL, 3.0×": [[1, 6]]}
 
 
+def test_the_time_figure_shows_the_median_seed_beside_the_soonest_of_sb3():
+    runs = {
+        ("auto_dqn", 0): [(1, 2), (2, 10)],
+        ("auto_dqn", 1): [(1, 4), (3, 1), (5, 12)],
+        ("auto_dqn", 2): [(1, 0), (4, 11)],
+        ("ppo", 0): [(1, 0), (9, 10)],
+        ("dqn", 0): [(1, 9), (20, 30)],
+        ("sbx.ppo", 0): [(1, 10)],
+    }
+    rows = pd.DataFrame([(*run, *point) for run, points in runs.items() for point in points])
+    rows = rows.set_axis(["agent", "seed", "seconds", "score"], axis=1).assign(kind="vector", task="Task", goal=10)
+    plt.close(figure := script("time_to_score").draw(rows))
+    lines = {line.get_label(): line.get_xydata().tolist() for line in figure.axes[0].lines[:-1]}
+    assert lines == {"AutoDQN": [[1, 2], [2, 4], [3, 4], [4, 10]], "PPO": [[1, 0], [9, 10]]}
+
+
 def test_sutton_and_bartos_example():
     example = script("maximization_bias")
     figure = example.draw({name: example.simulate(cls, n_runs=1000) for name, cls in example.LEARNERS.items()})
