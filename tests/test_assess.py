@@ -233,6 +233,8 @@ def test_a_film_that_cannot_be_made_leaves_the_old_one(guesser, tmp_path):
     (path := tmp_path / "run.gif").write_text("old")
     with pytest.raises(ValueError, match="nothing to film"):
         DoubleDQN("MlpPolicy", Chain()).record(path)
+    with pytest.raises(ValueError, match="Pass a single environment"):
+        DoubleDQN("MlpPolicy", gym.make_vec("CartPole-v1", 2)).record(path)
     with pytest.raises(ValueError, match=r"end in \.gif or \.mp4"):
         guesser.record(tmp_path / "run.avi")
     assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]

@@ -15,6 +15,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.dqn import DQN
 
+from sb3_double.adapters.gymnasium_vector import GymnasiumVecEnv
 from sb3_double.assessment.episodes import playground, seeded_turns
 from sb3_double.learning.actions import ActionLayout
 from sb3_double.parts.assembly import Parts
@@ -48,6 +49,8 @@ def record(
 @contextlib.contextmanager
 def _drawing(env: VecEnv) -> Iterator[None]:
     """Few tasks are built with a `render_mode` for training."""
+    if isinstance(env.unwrapped, GymnasiumVecEnv):
+        raise ValueError("A vector environment of Gymnasium's cannot be filmed. Pass a single environment as env.")
     with contextlib.ExitStack() as stack:
         for task in [single.unwrapped for single in getattr(env.unwrapped, "envs", [])[:1]]:
             stack.callback(setattr, task, "render_mode", task.render_mode)
