@@ -47,7 +47,7 @@ class NativeAtariVecEnv(GymnasiumVecEnv):
             )
         )
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "NativeAtariVecEnv":
+    def __deepcopy__(self, memo: dict[int, object]) -> "NativeAtariVecEnv":
         """New emulators with the same settings."""
         options = {"terminal_on_life_loss": self.terminal_on_life_loss, "clip_reward": self.clip_reward}
         return NativeAtariVecEnv(self.env_id, self.num_envs, **options, **self.ale_kwargs)

@@ -34,7 +34,7 @@ class Option:
     :param restarts: the ramps of the run that start again when it is given anew
     """
 
-    default: Any
+    default: object
     description: str = ""
     change: Literal["live", "on load", "never"] = "live"
     needs: str | None = None
@@ -55,20 +55,20 @@ def _known_function(built_in: Mapping[str, object]) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _objective_class(objective: Any) -> Any:
+def _objective_class(objective: object) -> object:
     is_name = isinstance(objective, str) and "." in objective
     if not (objective is None or is_name or (isinstance(objective, type) and issubclass(objective, Objective))):
         raise ValueError("a subclass of Objective or its dotted name, with its settings in objective_kwargs")
     return objective
 
 
-def _known_optimizer(optimizer: Any) -> Any:
+def _known_optimizer(optimizer: object) -> object:
     if isinstance(optimizer, str) and (optimizer := optimizer.lower()) not in OPTIMIZERS:
         raise ValueError(f"one of {', '.join(map(repr, OPTIMIZERS))}, or a class")
     return optimizer
 
 
-def _train_freq(value: Any) -> TrainFreq:
+def _train_freq(value: object) -> TrainFreq:
     frequency, unit = value if isinstance(value, tuple | list) and len(value) == 2 else (value, "step")
     unit = read("The unit of the `train_freq`", getattr(unit, "value", unit), Literal["step", "episode"])
     return TrainFreq(read("train_freq", frequency, Count), TrainFrequencyUnit(unit))
@@ -80,7 +80,7 @@ def _as_list(value: object) -> object:
     )
 
 
-def _own_containers(value: Any) -> Any:
+def _own_containers(value: object) -> object:
     """A later edit of the caller's dict or list must not reach the agent."""
     if type(value) is dict:
         return {key: _own_containers(item) for key, item in value.items()}
@@ -331,7 +331,7 @@ class Options(TypedDict, total=False):
 TYPES = get_type_hints(_StockArguments, include_extras=True) | get_type_hints(Options, include_extras=True)
 OPTIONS: dict[str, Option] = {name: kind.__metadata__[-1] for name, kind in TYPES.items()}
 NAMES = tuple(OPTIONS)
-_OFF: dict[str, Any] = {name: None if option.default is None else False for name, option in OPTIONS.items()}
+_OFF: dict[str, object] = {name: None if option.default is None else False for name, option in OPTIONS.items()}
 _OFF |= {"branching": False, "coupled": False, "conservative": 0.0}  # here None means a choice of ours
 
 

@@ -14,6 +14,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs
 
 from sb3_double.adapters.masks import current_masks, prepare_for_masks, warn_of_ignored_masks
 from sb3_double.adapters.wrapping import as_vec_env
+from sb3_double.learning.trees import Info
 from sb3_double.settings import Settings
 
 State = tuple[np.ndarray, ...] | None
@@ -35,7 +36,7 @@ class Turn(NamedTuple):
     new_observations: VecEnvObs
     rewards: np.ndarray
     dones: np.ndarray
-    infos: list[dict[str, Any]]
+    infos: list[Info]
 
 
 def uses_masks(model: PolicyPredictor) -> bool:

@@ -130,7 +130,7 @@ def percentile_interval(scores: np.ndarray) -> Estimate:
     return Estimate(scores.mean(axis=-1), *(ends if n_seeds >= MIN_SEEDS else ends * np.nan))
 
 
-def _around_the_mean(margin: Callable[[np.ndarray], Any]) -> Callable[[np.ndarray], Estimate]:
+def _around_the_mean(margin: Callable[[np.ndarray], np.ndarray | float]) -> Callable[[np.ndarray], Estimate]:
     def band(scores: np.ndarray) -> Estimate:
         value, half = scores.mean(axis=-1), margin(scores) if scores.shape[-1] > 1 else np.nan
         return Estimate(value, value - half, value + half)

@@ -10,6 +10,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
+Values = dict[str, Any]
+"""By name, each with a type of its own: settings, keyword arguments, or what a file holds."""
+
 IN_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}([.,]\d{3})+\s*")
 _WORDING = {"a valid integer": "a whole number", "a valid boolean": "True or False", "a valid ": "a "}
 

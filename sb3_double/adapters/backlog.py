@@ -8,7 +8,7 @@ import numpy as np
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.adapters.gymnasium_vector import GymnasiumVecEnv
-from sb3_double.adapters.stepping import Rows
+from sb3_double.learning.trees import Rows
 
 _DEPTH = 64
 
@@ -35,7 +35,7 @@ def _arrays(record: Record) -> Iterator[np.ndarray]:
             yield field
 
 
-def _each(function: Callable[[np.ndarray], np.ndarray], field: Any) -> Any:
+def _each(function: Callable[[np.ndarray], np.ndarray], field: Rows) -> Rows:
     if isinstance(field, dict):
         return {key: function(part) for key, part in field.items()}
     return None if field is None else function(field)

@@ -12,13 +12,13 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnv, VecEnvIndices, VecEnvStepReturn
 
+from sb3_double.learning.trees import Info, Rows
 from sb3_double.networks.nesting import flat_space, flattened, is_nested, require_arrays
 from sb3_double.replay.timeline import rows_of
 
 IDLE_KEY = "is_idle"
 """In the `info` of a step that only restarted its environment."""
 _HALVES_OF_STEP = ("step_async", "step_wait"), ("send", "recv")
-_Infos = list[dict[str, Any]]
 
 
 class GymnasiumVecEnv(VecEnv):
@@ -46,7 +46,7 @@ class GymnasiumVecEnv(VecEnv):
         self._keeps_scores = not self.has_attr("episode_returns")
         self._started_at = time.time()
 
-    def reset(self) -> Any:
+    def reset(self) -> Rows:
         seed = self._seeds[0] and self._seeds[0] % (2**31 - self.num_envs)  # ALE takes signed 32-bit seeds
         obs, info = self.vector.reset(seed=seed, options=self._options[0] or None)
         self._reset_seeds()
@@ -59,7 +59,7 @@ class GymnasiumVecEnv(VecEnv):
         self._scores, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, np.int64)
         self.is_idle = self.is_ending = self.has_terminated = np.zeros(self.num_envs, bool)
         """Where the latest step was an idle one, where the next will be, and where that follows a termination."""
-        self._last_infos: dict[int, dict[str, Any]] = {}
+        self._last_infos: dict[int, Info] = {}
         return obs
 
     def step_async(self, actions: np.ndarray) -> None:
@@ -95,7 +95,7 @@ class GymnasiumVecEnv(VecEnv):
             self.reset_infos[env], self._scores[env], self._lengths[env] = self.present_infos[env], 0, 0
         return obs, np.array(rewards, np.float32), dones, infos
 
-    def _last_info(self, env: int, info: dict[str, Any], obs: Any) -> dict[str, Any]:
+    def _last_info(self, env: int, info: Info, obs: Rows) -> Info:
         """Of an episode that has just ended, in SB3's form."""
         if ("final_obs" in info) != (self._mode == AutoresetMode.SAME_STEP):
             raise ValueError(
@@ -110,7 +110,7 @@ class GymnasiumVecEnv(VecEnv):
             last["episode"] = {"r": float(self._scores[env]), "l": int(self._lengths[env]), "t": seconds}
         return last
 
-    def _delay_ends(self, is_ending: np.ndarray, infos: _Infos) -> np.ndarray:
+    def _delay_ends(self, is_ending: np.ndarray, infos: list[Info]) -> np.ndarray:
         """SB3 wants an episode's end together with the next one's first observation, which comes a step later."""
         self.is_idle, self.is_ending = self.is_ending, is_ending
         for env in self.is_idle.nonzero()[0].tolist():
@@ -120,14 +120,14 @@ class GymnasiumVecEnv(VecEnv):
             infos[env] = {key: value for key, value in last.items() if key not in ("terminal_observation", "episode")}
         return self.is_idle.copy()
 
-    def _flat(self, obs: Any) -> Any:
+    def _flat(self, obs: Rows) -> Rows:
         return obs if self._paths is None else flattened(obs, self._paths)
 
-    def _as_list(self, info: dict[str, Any] | _Infos) -> _Infos:
+    def _as_list(self, info: Info | list[Info]) -> list[Info]:
         """Gymnasium has a column for each key, and under "_key" the environments that gave a value."""
         if isinstance(info, list):
             return info
-        infos: _Infos = [{} for _ in range(self.num_envs)]
+        infos: list[Info] = [{} for _ in range(self.num_envs)]
         for key, column in info.items():
             if key.startswith("_") and key[1:] in info:
                 continue
@@ -156,7 +156,7 @@ class GymnasiumVecEnv(VecEnv):
             layers.append(layers[-1].env)
         return (layer for layer in layers if hasattr(layer, name))
 
-    def _call_singles(self, name: str, /, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+    def _call_singles(self, name: str, /, *args: object, **kwargs: object) -> tuple[object, ...]:
         return self.vector.unwrapped.call(name, *args, **kwargs)  # type: ignore[attr-defined]
 
     def _singles_have(self, name: str) -> bool:
@@ -180,7 +180,7 @@ class GymnasiumVecEnv(VecEnv):
         else:
             setattr(next(self._holders(attr_name), self.vector), attr_name, value)
 
-    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+    def env_method(self, method_name: str, *args: object, indices: VecEnvIndices = None, **kwargs: object) -> list[Any]:
         self._require_all(indices)
         if not self._singles_have(method_name):
             raise AttributeError(f"This vector environment holds no single environments with a {method_name!r}.")

@@ -10,11 +10,11 @@ import numpy as np
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper, unwrap_vec_normalize
 
 from sb3_double.adapters.gymnasium_vector import IDLE_KEY, GymnasiumVecEnv
-from sb3_double.adapters.stepping import Rows
 from sb3_double.adapters.taps import Tap
 from sb3_double.adapters.workers import map_envs
 from sb3_double.learning.actions import ActionLayout
 from sb3_double.learning.masks import KEY, mask_keys, mask_width, masks_in, read_masks
+from sb3_double.learning.trees import Info, Rows
 from sb3_double.replay.buffer import MASKS_KEY, NEXT_MASKS_KEY
 from sb3_double.settings import Settings
 
@@ -167,8 +167,8 @@ def _masks_in_infos(env: GymnasiumVecEnv) -> list[object]:
 
 
 def with_masks(
-    env: VecEnv, infos: list[dict[str, Any]], masks: np.ndarray, next_obs: Rows, dones: np.ndarray, layout: ActionLayout
-) -> list[dict[str, Any]]:
+    env: VecEnv, infos: list[Info], masks: np.ndarray, next_obs: Rows, dones: np.ndarray, layout: ActionLayout
+) -> list[Info]:
     """A step's infos as the buffer wants them: with the masks before and after it."""
     if NEXT_MASKS_KEY in infos[0] and not _batch_method(env):
         after = _gathered([info[NEXT_MASKS_KEY] for info in infos])
@@ -180,7 +180,7 @@ def with_masks(
     return [info | {MASKS_KEY: before, NEXT_MASKS_KEY: later} for info, before, later in rows]
 
 
-def _last_mask(env: VecEnv, info: dict[str, Any], mask_before: np.ndarray) -> np.ndarray:
+def _last_mask(env: VecEnv, info: Info, mask_before: np.ndarray) -> np.ndarray:
     """Of an episode's last state, which the environment has already left."""
     if not info.get("TimeLimit.truncated") or IDLE_KEY in info:
         return np.ones_like(mask_before)

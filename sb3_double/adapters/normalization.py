@@ -1,13 +1,13 @@
 """`VecNormalize` in training: the buffer keeps raw values, which are normalised afresh when sampled."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_double.adapters.wrapping import StandIn
+from sb3_double.learning.trees import Rows
+from sb3_double.validation import Values
 
 Statistics = dict[str, tuple[np.ndarray, np.ndarray, float]]
 """The mean, the variance and the count of each of its trackers."""
@@ -29,7 +29,7 @@ def require_outermost(normalizer: VecNormalize, env: VecEnv) -> None:
             )
 
 
-def raw_observation(normalizer: VecNormalize | None, obs: Any) -> Any:
+def raw_observation(normalizer: VecNormalize | None, obs: Rows) -> Rows:
     """The latest observation without normalisation, but with the work of any wrapper outside it."""
     if normalizer is None or not normalizer.norm_obs:
         return obs
@@ -56,19 +56,19 @@ def set_statistics(normalizer: VecNormalize, statistics: Statistics) -> None:
         tracker.mean, tracker.var, tracker.count = statistics[name]
 
 
-def get_state(normalizer: VecNormalize) -> dict[str, Any]:
+def get_state(normalizer: VecNormalize) -> Values:
     names = "norm_obs", "norm_reward", "clip_obs", "clip_reward", "gamma", "epsilon"
     return {"settings": {name: getattr(normalizer, name) for name in names}, "statistics": get_statistics(normalizer)}
 
 
-def rebuilt(state: dict[str, Any], observation_space: spaces.Space, action_space: spaces.Space) -> VecNormalize:
+def rebuilt(state: Values, observation_space: spaces.Space, action_space: spaces.Space) -> VecNormalize:
     """A wrapper that can take this state, for a model without an environment."""
     keys = [name.removeprefix("observations/") for name in state["statistics"] if name != "returns"]
     env = StandIn(observation_space, action_space)
     return VecNormalize(env, **state["settings"], norm_obs_keys=keys if keys and keys != [""] else None)
 
 
-def set_state(normalizer: VecNormalize | None, state: dict[str, Any] | None, is_exact: bool = True) -> None:
+def set_state(normalizer: VecNormalize | None, state: Values | None, is_exact: bool = True) -> None:
     """:param is_exact: the run goes on, so even a wrapper that only evaluation would need is refused"""
     if normalizer is None or state is None:
         if (normalizer or state) and (is_exact or (state and state["settings"]["norm_obs"])):

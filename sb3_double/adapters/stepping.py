@@ -1,18 +1,16 @@
 """One step of the environments: checked, and then stored as it really happened."""
 
 import math
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_double.adapters.normalization import Statistics, get_statistics, raw_observation, set_statistics
+from sb3_double.learning.trees import Info, Rows
 from sb3_double.networks.rows import require_known_classes
 
-Rows = Any
-"""An observation of each environment: an array or a tensor, or a dict of them."""
-Step = tuple[Rows, np.ndarray, np.ndarray, list[dict[str, Any]]]
+Step = tuple[Rows, np.ndarray, np.ndarray, list[Info]]
 
 
 def checked_reset(env: VecEnv, normalizer: VecNormalize | None, step: int) -> Rows:
@@ -49,7 +47,7 @@ def _check(
         raise
 
 
-def require_finite(name: str, values: Any, step: int, env_index: int | None = None) -> None:
+def require_finite(name: str, values: Rows, step: int, env_index: int | None = None) -> None:
     for part in values.values() if isinstance(values, dict) else (values,):
         part = np.asarray(part)
         # A sum is the quickest test, but it can also overflow.
@@ -62,15 +60,13 @@ def require_finite(name: str, values: Any, step: int, env_index: int | None = No
         )
 
 
-def last_observations(dones: np.ndarray, infos: list[dict[str, Any]]) -> list[tuple[int, Any]]:
+def last_observations(dones: np.ndarray, infos: list[Info]) -> list[tuple[int, Rows]]:
     """Of the episodes that have just ended, each with its environment's index."""
     ended = dones.nonzero()[0].tolist()
     return [(i, obs) for i in ended if (obs := infos[i].get("terminal_observation")) is not None]
 
 
-def true_next_observation(
-    raw_obs: Any, dones: np.ndarray, infos: list[dict[str, Any]], normalizer: VecNormalize | None
-) -> Any:
+def true_next_observation(raw_obs: Rows, dones: np.ndarray, infos: list[Info], normalizer: VecNormalize | None) -> Rows:
     """An environment that is done has reset itself, so its row of `raw_obs` belongs to the next episode."""
     if ended := last_observations(dones, infos):
         raw_obs = copied(raw_obs)
@@ -79,12 +75,12 @@ def true_next_observation(
     return raw_obs
 
 
-def copied(obs: Any) -> Any:
+def copied(obs: Rows) -> Rows:
     """Environments and wrappers may write their next observation into the same arrays, or the same dict."""
     return {key: np.array(part) for key, part in obs.items()} if isinstance(obs, dict) else np.array(obs)
 
 
-def _set_row(rows: Any, index: int, row: Any) -> None:
+def _set_row(rows: Rows, index: int, row: Rows) -> None:
     if isinstance(rows, dict):
         for key, part in rows.items():
             _set_row(part, index, row[key])

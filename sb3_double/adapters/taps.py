@@ -38,11 +38,11 @@ class Tap:
     def is_on(self, owner: object) -> bool:
         return self.owner is owner and self._entries.items() <= vars(owner).items()
 
-    def offer(self, name: str, method: Callable[..., Any]) -> None:
+    def offer(self, name: str, method: Callable[..., object]) -> None:
         """Give the owner a further method, for `env_method`."""
         self._entries[name] = vars(self.owner)[name] = method
 
-    def _call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    def _call(self, name: str, /, *args: object, **kwargs: object) -> object:
         if self.before:
             self.before()
         self.n_moves += name in _MOVES or (name == "env_method" and args[:1] in (("reset",), ("step",)))
@@ -54,7 +54,7 @@ class Tap:
             result = change(name, result)
         return result
 
-    def _reduce(self, protocol: int) -> Any:
+    def _reduce(self, protocol: int) -> object:
         """Copies and pickles go without the tap, whose methods would move the original."""
         owner, tapped = self.owner, vars(self.owner)
         owner.__dict__ = self._replaced | {

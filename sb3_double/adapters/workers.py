@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from copy import deepcopy
-from typing import Any
+from typing import Any, TypeVar
 
 import cloudpickle
 import gymnasium as gym
@@ -14,11 +14,13 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from sb3_double.adapters.gymnasium_vector import GymnasiumVecEnv
 from sb3_double.adapters.taps import Tap
+from sb3_double.learning.trees import Info, Rows
 
 _IMMUTABLE = {bool, int, float, str, type(None), np.bool_, np.int64, np.float32, np.float64}
+Result = TypeVar("Result")
 
 
-def map_envs(function: Callable[[gym.Env], Any], env: DummyVecEnv | SubprocVecEnv) -> list[Any]:
+def map_envs(function: Callable[[gym.Env], Result], env: DummyVecEnv | SubprocVecEnv) -> list[Result]:
     """Call a module-level function on each environment."""
     if isinstance(env, DummyVecEnv):
         return [function(single) for single in env.envs]
@@ -38,7 +40,7 @@ class _Visitor:
 
     NAME = "_sb3_double_visitor"
 
-    def __init__(self, function: Callable[[gym.Env], Any]) -> None:
+    def __init__(self, function: Callable[[gym.Env], object]) -> None:
         self.function = function
 
     def __call__(self) -> bytes:
@@ -73,12 +75,12 @@ def quicken_copies(env: VecEnv) -> VecEnv:
     return env
 
 
-def _copied_buffers(arrays: dict[Any, np.ndarray]) -> Any:
+def _copied_buffers(arrays: dict[Any, np.ndarray]) -> Rows:
     return arrays[None].copy() if None in arrays else {key: array.copy() for key, array in arrays.items()}
 
 
-class _Infos(list[dict[str, Any]]):
-    def __deepcopy__(self, memo: dict[int, Any]) -> list[dict[str, Any]]:
+class _Infos(list[Info]):
+    def __deepcopy__(self, memo: dict[int, object]) -> list[Info]:
         return [
             info.copy() if type(info) is dict and _IMMUTABLE.issuperset(map(type, info.values())) else deepcopy(info)
             for info in self

@@ -12,9 +12,11 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from sb3_double.adapters.gymnasium_vector import GymnasiumVecEnv
 from sb3_double.adapters.workers import protect_last_observations, quicken_copies
+from sb3_double.learning.trees import Rows
 from sb3_double.networks.nesting import flat_space, flattened, is_nested, require_arrays
 
 
@@ -24,7 +26,7 @@ class SpacesOnly(gym.Env):
     def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
         self.observation_space, self.action_space = observation_space, action_space
 
-    def reset(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def reset(self, *args: object, **kwargs: object) -> NoReturn:
         raise ValueError("This model knows only its spaces. Call learn_offline, or give it an environment by set_env.")
 
     step = reset
@@ -51,7 +53,7 @@ class FlattenNested(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
             self.observation_space = space = flat_space(env.observation_space)
             self.paths = frozenset(space)
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: object) -> object:
         return observation if self.paths is None else flattened(observation, self.paths)
 
 
@@ -63,10 +65,10 @@ class _VecFlattenTuple(VecEnvWrapper):
         super().__init__(venv, space)
         self.paths = frozenset(space)
 
-    def reset(self) -> Any:
+    def reset(self) -> Rows:
         return flattened(self.venv.reset(), self.paths)
 
-    def step_wait(self) -> Any:
+    def step_wait(self) -> VecEnvStepReturn:
         obs, rewards, dones, infos = self.venv.step_wait()
         for info in infos:
             if "terminal_observation" in info:

@@ -53,7 +53,7 @@ class ComposedDQN(TrainingLoop):
     preset: ClassVar[Values] = {}
     """The values that make an agent what it is. Each acts as the keyword does, unless a keyword rules it out."""
 
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, **kwargs: object) -> None:
         super().__init_subclass__(**kwargs)
         if cls.train is not ComposedDQN.train:
             cls.train = own_train.watched(cls.train)  # type: ignore[method-assign]

@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
@@ -12,9 +11,10 @@ from stable_baselines3.common.type_aliases import RolloutReturn, TrainFreq
 from stable_baselines3.common.utils import should_collect_more_steps
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_double.adapters.stepping import Rows, Step
+from sb3_double.adapters.stepping import Step
 from sb3_double.adapters.workers import steps_elsewhere
 from sb3_double.agent.attributes import StockAttributes
+from sb3_double.learning.trees import Info, Rows
 
 
 class TrainingLoop(StockAttributes):
@@ -117,7 +117,7 @@ class TrainingLoop(StockAttributes):
         new_obs: Rows,
         reward: np.ndarray,
         dones: np.ndarray,
-        infos: list[dict[str, Any]],
+        infos: list[Info],
     ) -> None:
         self.parts.store(replay_buffer, buffer_action, (new_obs, reward, dones, infos))
 

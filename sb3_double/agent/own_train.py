@@ -19,7 +19,7 @@ def watched(train: Callable[..., Any]) -> Callable[..., Any]:
         return train
 
     @functools.wraps(train)
-    def watched_train(model: StockAttributes, *args: Any, **kwargs: Any) -> object:
+    def watched_train(model: StockAttributes, *args: object, **kwargs: object) -> object:
         n_batches, n_updates, token = model.learner.n_batches, model.parts.run.n_updates, IN_USERS_TRAIN.set(True)
         try:
             result = train(model, *args, **kwargs)

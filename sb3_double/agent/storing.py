@@ -23,15 +23,8 @@ Agent = TypeVar("Agent", bound=StockAttributes)
 
 _BOOKKEEPING = {
     *("parts", "while_learning", *checkpoint.TASK, "n_envs", "start_time", "_num_timesteps_at_start"),
-    *(
-        "_is_device_auto",
-        "_last_episode_starts",
-        "_stats_window_size",
-        "action_noise",
-        "use_sde",
-        "sde_sample_freq",
-        "use_sde_at_warmup",
-    ),
+    *("_is_device_auto", "_last_episode_starts", "_stats_window_size"),
+    *("action_noise", "use_sde", "sde_sample_freq", "use_sde_at_warmup"),
 }
 
 
@@ -105,10 +98,8 @@ def load(
         if print_system_info:
             print(f"== CURRENT SYSTEM INFO ==\n{get_system_info(print_info=False)[1]}")
             print(f"== SAVED MODEL SYSTEM INFO ==\n{archive.zip.read('system_info.txt').decode()}")
-        data, weights = (
-            migrations.migrated(archive.values("data", may_withhold=True), archive.format),
-            archive.weights(),
-        )
+        data = migrations.migrated(archive.values("data", may_withhold=True), archive.format)
+        weights = archive.weights()
         if data["agent"] != _agent_name(cls):
             raise ValueError(
                 f"This file holds a {data['agent']}, so open it with {data['agent']}.load, not {cls.__name__}.load."

@@ -1,7 +1,7 @@
 """A finite task as arrays: sample it in batches, solve it exactly, or run it as a Gymnasium environment."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -9,6 +9,8 @@ from gymnasium import spaces
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics, RecordVideo, TimeLimit
 from numpy.typing import ArrayLike
 from stable_baselines3.common.monitor import Monitor
+
+from sb3_double.learning.trees import Info
 
 _KEEPING_THE_VALUES: tuple[type[gym.Wrapper], ...] = (
     *(gym.Wrapper, gym.ObservationWrapper, OrderEnforcing, PassiveEnvChecker),
@@ -70,7 +72,7 @@ class FiniteMDP:
     @classmethod
     def from_env(cls, env: gym.Env) -> "FiniteMDP":
         """Read the dynamics of one of our tasks, or of a toy-text task such as FrozenLake."""
-        task: Any = env
+        task = env
         while isinstance(task, gym.Wrapper):
             is_time_limit = isinstance(task, TimeLimit)  # importing the Zoo swaps it for a subclass
             if not is_time_limit and type(task).step not in [wrapper.step for wrapper in _KEEPING_THE_VALUES]:
@@ -135,12 +137,12 @@ class FiniteMDPEnv(gym.Env):
         if not mdp.legal.all():  # agents switch their masks on wherever they find this method
             self.action_masks = self._legal_actions
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[int, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict[str, object] | None = None) -> tuple[int, Info]:
         super().reset(seed=seed)
         self.state = self.mdp.sample_start(1, self.np_random).item()
         return self.state, {}
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+    def step(self, action: int) -> tuple[int, float, bool, bool, Info]:
         if not self.action_space.contains(action):
             raise ValueError(f"action {action!r} is not in {self.action_space}")
         state, reward, terminated = self.mdp.sample(np.array([self.state]), np.array([action]), self.np_random)

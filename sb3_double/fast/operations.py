@@ -61,7 +61,7 @@ def reusing_memory(operations: list[Operation], outputs: PyTree) -> list[Operati
     vacant: defaultdict[int, list[th.UntypedStorage]] = defaultdict(list)
 
     def at_home(tensor: Tensor) -> Tensor:
-        home: Any = homes.get(tensor.untyped_storage().data_ptr(), tensor.untyped_storage())
+        home = homes.get(tensor.untyped_storage().data_ptr(), tensor.untyped_storage())
         return tensor.new_empty(0).set_(home, tensor.storage_offset(), tensor.shape, tensor.stride())
 
     moved = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
@@ -25,7 +25,7 @@ class _SmallConvolution(NamedTuple):
 
 def by_patches(operations: list[Operation]) -> Iterator[Operation]:
     """An input's patches are cut once, for every network that sees it and for the gradient."""
-    already_cut: dict[tuple[Any, ...], th.Tensor] = {}
+    already_cut: dict[tuple[object, ...], th.Tensor] = {}
     for op in operations:
         if op.mutates:
             already_cut = {key: patches for key, patches in already_cut.items() if key[0] not in memory(op.result)}

@@ -48,7 +48,7 @@ class Proven:
         self._differentiated, self._compiled, self._callouts = differentiated, compiled, callouts or Callouts()
         self._watch: Watch | None = None
         self._is_possible, self._has_failed, self._debt, self._n_declined = False, False, 0, 0
-        self.recordings: dict[tuple[Any, ...], AnyRecording] = {}
+        self.recordings: dict[tuple[object, ...], AnyRecording] = {}
 
     def __call__(self, *inputs: Any) -> PyTree:
         if self._has_failed:
@@ -62,7 +62,7 @@ class Proven:
         # Also on the first call, so that a resumed run rounds exactly as one that never stopped.
         return recording and recording.run(inputs)
 
-    def _recording_for(self, inputs: Sequence[Any]) -> AnyRecording | None:
+    def _recording_for(self, inputs: Sequence[Input]) -> AnyRecording | None:
         self._debt -= self._debt > 0
         if self._watch and not self._is_possible:  # the plain path is always right, so there is no hurry to look
             self._n_declined += 1

@@ -1,9 +1,8 @@
 """Notices whatever could make a network compute something else than when it was recorded."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from operator import attrgetter, getitem, is_
-from typing import Any
 
 import torch as th
 from torch import Tensor, nn
@@ -35,7 +34,7 @@ class Watch:
     def __init__(self, root: nn.Module, differentiated: list[Tensor], unwatched: list[nn.Module]) -> None:
         modules = [module for _, module in root.named_modules(memo={*unwatched})]
         called = [module for module in modules if type(module) is not nn.ModuleList]
-        tables: list[Any] = [*map(vars, called), *(module._modules for module in modules)]
+        tables: list[Mapping[str, object]] = [*map(vars, called), *(module._modules for module in modules)]
         tables += [table for module in called for table in (module._parameters, module._buffers)]
         tables += [vars(type(module)) for module in called if is_recordable(module)]  # a class may hold a coefficient
         self._tables = [table for table in tables if table]
@@ -49,7 +48,7 @@ class Watch:
         self._snapshot = self._look()
         self.has_users_code = any(map(_is_patched, modules))
 
-    def _look(self) -> list[Any]:
+    def _look(self) -> list[object]:
         return [
             *map(len, self._tables),
             *map(Tensor.data_ptr, self._tensors),

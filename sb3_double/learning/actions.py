@@ -5,15 +5,13 @@ positions. Branches are in a chain, where each depends on those before it, or in
 is the mean of its positions' outputs.
 """
 
-from typing import Any
-
 import numpy as np
 import torch as th
 from gymnasium import spaces
 
 from sb3_double.learning.dials import Bins, Dials, dials
 from sb3_double.learning.masks import read_masks
-from sb3_double.learning.tables import Tables
+from sb3_double.learning.tables import Array, Table, Tables
 
 
 class ActionLayout(Tables):
@@ -27,19 +25,19 @@ class ActionLayout(Tables):
         self.n_outputs = n_columns if branching else self.dials.n_joint
         self.is_joint, self.is_chained = self.n_dials > self.n_branches, coupled and self.n_branches > 1
         # All dials' positions, laid end to end, are the columns.
-        self.offsets: Any = sizes.cumsum() - sizes
-        self.dial_of_column: Any = np.repeat(np.arange(len(sizes)), sizes)
+        self.offsets: Table = sizes.cumsum() - sizes
+        self.dial_of_column: Table = np.repeat(np.arange(len(sizes)), sizes)
         positions = np.arange(n_columns) - self.offsets[self.dial_of_column]
-        self.stored_of_column: Any = positions + self.starts[self.dial_of_column]
-        self.columns_of_dial: Any = self.offsets[:, None] + np.minimum(np.arange(sizes.max()), sizes[:, None] - 1)
+        self.stored_of_column: Table = positions + self.starts[self.dial_of_column]
+        self.columns_of_dial: Table = self.offsets[:, None] + np.minimum(np.arange(sizes.max()), sizes[:, None] - 1)
         """A short dial repeats its last column."""
-        self.padded_place_of_column: Any = self.dial_of_column * sizes.max() + positions
-        self.is_always_legal: Any = self.dials.is_ordered[self.dial_of_column]
-        self.mask_entry_of_column: Any = np.maximum((~self.is_always_legal).cumsum() - 1, 0)
+        self.padded_place_of_column: Table = self.dial_of_column * sizes.max() + positions
+        self.is_always_legal: Table = self.dials.is_ordered[self.dial_of_column]
+        self.mask_entry_of_column: Table = np.maximum((~self.is_always_legal).cumsum() - 1, 0)
         self.mask_width = int((~self.is_always_legal).sum())
         if self.is_joint:
-            self.strides: Any = self.n_outputs // sizes.cumprod()
-            self.columns_of_output: Any = np.arange(self.n_outputs)[:, None] // self.strides % sizes + self.offsets
+            self.strides: Table = self.n_outputs // sizes.cumprod()
+            self.columns_of_output: Table = np.arange(self.n_outputs)[:, None] // self.strides % sizes + self.offsets
         super().__init__()
 
     @property
@@ -47,33 +45,33 @@ class ActionLayout(Tables):
         """In the user's own units."""
         return np.concatenate([part.values for part in self.dials.parts])
 
-    def legal_columns(self, masks: Any) -> Any:
+    def legal_columns(self, masks: Array) -> Array:
         """From masks that have each discrete dial's positions end to end, as in sb3-contrib."""
         is_whole = self.mask_width == len(self.is_always_legal)
         return masks if is_whole else masks[..., self.mask_entry_of_column] | self.is_always_legal
 
-    def legal_outputs(self, masks: Any) -> Any:
+    def legal_outputs(self, masks: Array) -> Array:
         legal = self.legal_columns(masks)
-        return legal[..., self.columns_of_output].all(-1) if self.is_joint else legal
+        return legal[..., self.columns_of_output].all(-1) if self.is_joint else legal  # type: ignore[return-value]  # never a scalar
 
-    def open_dials(self, masks: Any) -> Any:
+    def open_dials(self, masks: Array) -> Array:
         """`[rows, dials]`: true where a dial has a legal position."""
         return self.legal_columns(masks)[:, self.columns_of_dial].sum(-1) > 0
 
-    def best(self, values: Any) -> Any:
+    def best(self, values: Array) -> Array:
         """The choice with the highest of these `[..., outputs]`."""
         if self.n_branches == 1:
             return values.argmax(-1)[..., None]
         return values[..., self.columns_of_dial].argmax(-1) + self.offsets
 
-    def choice_of(self, positions: Any) -> Any:
+    def choice_of(self, positions: Array) -> Array:
         """:param positions: `[..., dials]`"""
         return (positions * self.strides).sum(-1)[..., None] if self.is_joint else positions + self.offsets
 
-    def _columns_of(self, choice: Any) -> Any:
+    def _columns_of(self, choice: Array) -> Array:
         return self.columns_of_output[choice[:, 0]] if self.is_joint else choice
 
-    def positions_of(self, choice: Any) -> Any:
+    def positions_of(self, choice: Array) -> Array:
         return self._columns_of(choice) - self.offsets
 
     def stored_of(self, choice: np.ndarray) -> np.ndarray:

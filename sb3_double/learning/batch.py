@@ -6,14 +6,15 @@ from torch import Tensor
 
 DEVICES_WITH_FLOAT64 = "cpu", "cuda"
 """Apple's GPUs have none, so observations reach any other device as float32."""
+Tensors = Tensor | dict[str, Tensor]
 
 
 class Batch(NamedTuple):
     """M minibatches of B rows: one per estimator, or a single one that all estimators share."""
 
-    observations: Tensor | dict[str, Tensor]
+    observations: Tensors
     """`[M * B, ...]`, one minibatch after the other"""
-    next_observations: Tensor | dict[str, Tensor]
+    next_observations: Tensors
     """`[M * B, ...]`, at the end of each n-step window"""
     actions: Tensor
     """`[M, B]`, or `[M, B, dials]` if there are several, counted from 0"""
@@ -35,7 +36,7 @@ class Batch(NamedTuple):
     """The same for `next_observations`"""
 
     # For a recurrent core, the W windows of T steps that the rows lie in
-    window_observations: Tensor | dict[str, Tensor] | None = None
+    window_observations: Tensors | None = None
     """`[T * W, ...]`, one time after the other"""
     window_memories: Tensor | None = None
     """`[T * W, size]`"""

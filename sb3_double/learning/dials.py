@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_double.learning.tables import Array, Tables
+from sb3_double.learning.tables import Array, Table, Tables
 from sb3_double.learning.trees import Path, at, leaves, name_of, nested
 
 DISCRETE_SPACES = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
@@ -75,8 +75,8 @@ class Part(Tables):
         grids = [
             np.linspace(*row).astype(space.dtype) if self.is_continuous else row[0] + np.arange(row[2]) for row in rows
         ]
-        self.values: Any = np.concatenate(grids)
-        self.offsets: Any = self.sizes.cumsum() - self.sizes
+        self.values: Table = np.concatenate(grids)
+        self.offsets: Table = self.sizes.cumsum() - self.sizes
         self.dials = slice(first_dial, first_dial + len(self.sizes))
         super().__init__()
 
@@ -126,7 +126,7 @@ class Dials:
             return arrays[0]
         return np.fromiter((nested(self.space, iter(row)) for row in zip(*arrays, strict=True)), object, len(positions))
 
-    def arrays_of(self, actions: Any) -> list[Any]:
+    def arrays_of(self, actions: object) -> list[Any]:
         """For each part, its rows. It takes one action, a list or an array of them, or a batch in each part."""
         if self.is_nested and isinstance(actions, list | np.ndarray) and not any(map(np.isscalar, actions)):
             return [[at(action, part.path) for action in actions] for part in self.parts]

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from sb3_double.learning.actions import ActionLayout
+from sb3_double.learning.trees import Rows
 
 _NO_ROWS = np.zeros(0, np.int64)
 _NUDGES_PER_EPSILON = 8
@@ -106,7 +107,7 @@ class Holds:
         self.steps_left[starters] = _chance_of_at_most(longest).searchsorted(rng.random(len(starters)))
         return np.where(is_held[:, None], self.choices, choices), np.concatenate([is_held.nonzero()[0], starters])
 
-    def end_stuck(self, obs: Any, next_obs: Any) -> None:
+    def end_stuck(self, obs: Rows, next_obs: Rows) -> None:
         """End the holds that changed nothing in this step, such as a walk into a wall."""
         if not len(held := self.steps_left.nonzero()[0]):
             return

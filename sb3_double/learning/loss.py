@@ -1,7 +1,7 @@
 """Joins the networks and an objective into the function that an update differentiates."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch as th
 from torch import Tensor, nn
@@ -53,8 +53,7 @@ class Loss(nn.Module):
         return {name: x for name, x in self.named_parameters() if not name.startswith(("target.", "older_targets."))}
 
     def step(self, batch: Batch, noise: Noise) -> Step:
-        online: Any = self.online
-        return Step(Passes(self, batch, noise), online.n_estimators, self.read_progress)
+        return Step(Passes(self, batch, noise), self.online.n_estimators, self.read_progress)
 
     def with_penalty(self, loss: Tensor, step: Step) -> Tensor:
         if not self.conservative:

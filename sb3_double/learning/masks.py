@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -31,7 +30,7 @@ def _is_by_part(given: object) -> bool:
     return isinstance(given, Mapping) or (isinstance(given, tuple) and not all(map(np.isscalar, given)))
 
 
-def _read_parts(given: Any, space: spaces.Space, n_rows: int) -> np.ndarray:
+def _read_parts(given: object, space: spaces.Space, n_rows: int) -> np.ndarray:
     """As Gymnasium masks a Dict or a Tuple. A part whose mask is None, or whose key is absent, allows all."""
     if given is None or isinstance(space, spaces.Box):
         return np.ones((n_rows, mask_width(space)), bool)

@@ -6,7 +6,7 @@ row, and `after` notes what it chose. The buffer keeps each row as the network r
 
 import math
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch as th
@@ -14,7 +14,7 @@ from gymnasium import spaces
 from torch import Tensor
 
 from sb3_double.learning.dials import Dials, dials
-from sb3_double.learning.tables import Array, Tables, library_of
+from sb3_double.learning.tables import Array, Table, Tables, library_of
 
 _N_RECENT = 4
 _RATES = 1 / 4, 1 / 16, 1 / 64
@@ -45,9 +45,9 @@ class OneHot(Tables):
     def __init__(self, n_classes: np.ndarray, starts: np.ndarray) -> None:
         widths = np.maximum(n_classes, 1)
         self.size = int(widths.sum())
-        self.sources: Any = np.repeat(np.arange(len(widths)), widths)
-        self.is_class: Any = n_classes[self.sources] > 0
-        self.classes: Any = (np.arange(self.size) + (starts + widths - widths.cumsum())[self.sources]).astype("f4")
+        self.sources: Table = np.repeat(np.arange(len(widths)), widths)
+        self.is_class: Table = n_classes[self.sources] > 0
+        self.classes: Table = (np.arange(self.size) + (starts + widths - widths.cumsum())[self.sources]).astype("f4")
         super().__init__()
 
     def __call__(self, rows: Array) -> Array:
@@ -85,25 +85,23 @@ class Memory(Tables):
         of_action = np.where(actions.is_ordered, 0, actions.sizes), np.ones(len(actions.sizes), np.int64)
         of_step = np.hstack([*map(_columns_of, (parts or {}).values()), of_action])
         self.read_action, self.read_step = OneHot(*of_action), OneHot(*of_step)
-        self.action_gains: Any = np.where(actions.is_ordered, 1 / actions.sizes, 1).astype("f4")[
-            self.read_action.sources
-        ]
+        gains = np.where(actions.is_ordered, 1 / actions.sizes, 1).astype("f4")
+        self.action_gains: Table = gains[self.read_action.sources]
         self.step_size, width = of_step.shape[1] * self.has_summary, self.read_step.size * self.has_summary
 
         n_kept, n_running = _N_RECENT + 1, len(_RATES) + 1
         ends = np.cumsum([1, len(actions.sizes), n_kept * self.step_size, n_running * width, n_hidden]).tolist()
         self.action, self.kept, self.running, self.hidden = map(slice, ends, ends[1:])
         self.size = ends[-1]
-        self.rates: Any = np.array([*_RATES, 1], np.float32)[:, None]
-        self.decays: Any = 1 - np.array([*_RATES, 0], np.float32)[:, None]
+        self.rates: Table = np.array([*_RATES, 1], np.float32)[:, None]
+        self.decays: Table = 1 - np.array([*_RATES, 0], np.float32)[:, None]
         of_running = np.zeros((2, n_running * width), np.int64)
         self.read_summary = OneHot(*np.hstack([np.tile(of_step, n_kept), of_running]))
-        self.is_quantity: Any = (~self.read_step.is_class).astype(np.float32)
+        self.is_quantity: Table = (~self.read_step.is_class).astype(np.float32)
         # All classes of a dial together count as one number, or many actions would drown the observations.
         n_classes = np.hstack([np.ones(of_step.shape[1] - len(actions.sizes)), of_action[0].clip(1)])
-        self.summary_gains: Any = np.tile(
-            _SUMMARY_GAIN / np.sqrt(n_classes[self.read_step.sources]), n_kept + n_running
-        ).astype(np.float32)
+        step_gains = _SUMMARY_GAIN / np.sqrt(n_classes[self.read_step.sources])
+        self.summary_gains: Table = np.tile(step_gains, n_kept + n_running).astype(np.float32)
         super().__init__()
 
     def blank(self, n_rows: int) -> np.ndarray:

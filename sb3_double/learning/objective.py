@@ -1,6 +1,6 @@
 """The class that turns a batch into a loss. Users subclass it to try an idea."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch as th
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ class Sizes(NamedTuple):
     n_estimators: int
     n_actions: int
     n_features: int
-    observation_shape: Any
+    observation_shape: th.Size | dict[str, th.Size]
     """Of one row of `step.observations`, or a dict of such shapes"""
 
 
@@ -89,7 +89,7 @@ def _overrides(objective: Objective, name: str) -> bool:
 _OWN_METHODS = dict(vars(Objective))
 
 
-def _checked(values: Any, step: Step, method: str = "extra_loss") -> Tensor:
+def _checked(values: object, step: Step, method: str = "extra_loss") -> Tensor:
     """Another shape could broadcast, and train on nonsense."""
     if not isinstance(values, Tensor) or values.shape != step.discounts.shape:
         found = f"shape {list(values.shape)}" if isinstance(values, Tensor) else repr(values)

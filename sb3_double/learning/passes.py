@@ -8,10 +8,10 @@ import torch as th
 from torch import Tensor
 
 from sb3_double.learning.actions import ActionLayout
-from sb3_double.learning.batch import Batch, Noise
+from sb3_double.learning.batch import Batch, Noise, Tensors
 from sb3_double.learning.memory import Recalled
 from sb3_double.learning.returns import Returns
-from sb3_double.learning.targets import RULES, TargetRule
+from sb3_double.learning.targets import RULES, Choice
 
 Name = str | int
 
@@ -38,13 +38,14 @@ class Network(Protocol):
 
     returns: Returns
     layout: ActionLayout
+    n_estimators: int
 
     @property
     def readout(self) -> Readout: ...
-    def preprocess(self, obs: Any) -> Any: ...
+    def preprocess(self, obs: Tensors) -> Tensors: ...
     def recalled(self, memories: Tensor | None) -> Recalled | None: ...
     def unroll(self, batch: Batch) -> tuple[Tensor, Tensor]: ...
-    def run(self, obs: Any, n_minibatches: int, noise: Tensor | None, recalled: Recalled | None) -> Pass: ...
+    def run(self, obs: Tensors, n_minibatches: int, noise: Tensor | None, recalled: Recalled | None) -> Pass: ...
     def levels_in(self, noise: Tensor | None) -> Tensor | None: ...
     def set_training_mode(self, mode: bool) -> None: ...
 
@@ -55,7 +56,7 @@ class Networks(Protocol):
     older_targets: Any
     selector: str
     evaluator: str
-    rule: TargetRule
+    rule: Callable[..., Choice]
 
 
 class Passes:
@@ -76,11 +77,11 @@ class Passes:
     # What the networks read
 
     @cached_property
-    def inputs(self) -> Any:
+    def inputs(self) -> Tensors:
         return self.online.preprocess(self.batch.observations)
 
     @cached_property
-    def next_inputs(self) -> Any:
+    def next_inputs(self) -> Tensors:
         return self.online.preprocess(self.batch.next_observations)
 
     @cached_property
@@ -127,7 +128,7 @@ class Passes:
 
     # The present states
 
-    def learning_pass(self, inputs: Any, n_minibatches: int) -> Pass:
+    def learning_pass(self, inputs: Tensors, n_minibatches: int) -> Pass:
         """Each estimator on its own minibatch, or with `n_minibatches=1` on all of them."""
         with th.enable_grad():
             recalled = self._recalled("online", False, n_minibatches)
@@ -193,7 +194,7 @@ class Passes:
             found = [*map(self.next_outputs, names)]
         outputs, values = found[0], [*map(self.returns.mean, found)]
         evaluator, selector = (x if legal is None else x.where(legal, -th.inf) for x in (values[0], values[-1]))
-        rule: Any = networks.rule if self.noise.pair is None else partial(networks.rule, pair=self.noise.pair)  # type: ignore[call-arg]
+        rule = networks.rule if self.noise.pair is None else partial(networks.rule, pair=self.noise.pair)
 
         def chosen_by(learner: Tensor | int, own: slice) -> Tensor:
             estimator, action = rule(selector[:, own], evaluator[:, own], learner)

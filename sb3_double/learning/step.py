@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch as th
 from torch import Tensor
 
+from sb3_double.learning.batch import Tensors
 from sb3_double.learning.passes import Pass, Passes
 
 ILLEGAL = -1e9
@@ -63,14 +64,14 @@ class Step:
     # The transitions
 
     @cached_property
-    def observations(self) -> Any:
+    def observations(self) -> Tensors:
         """`[estimators, batch, ...]` or a dict of such, as the network reads them: standardised, and one-hot."""
-        return self._by_estimator(self.passes.inputs)
+        return _each(self.passes.inputs, self._by_estimator)
 
     @cached_property
-    def next_observations(self) -> Any:
+    def next_observations(self) -> Tensors:
         """The same at the end of the n-step window."""
-        return self._by_estimator(self.passes.next_inputs)
+        return _each(self.passes.next_inputs, self._by_estimator)
 
     @cached_property
     def actions(self) -> Tensor:
@@ -120,15 +121,14 @@ class Step:
     def target_q_values(self) -> Tensor:
         """`[estimators, batch, actions]` by the target network."""
         with th.no_grad():
-            return self._values("target", self.passes.fixed_pass("target", False, self.passes.n_minibatches)).where(
-                self.masks, ILLEGAL
-            )
+            made = self.passes.fixed_pass("target", False, self.passes.n_minibatches)
+            return self._values("target", made).where(self.masks, ILLEGAL)
 
     def taken(self, values: Tensor) -> Tensor:
         """From `[estimators, batch, actions]`, the entry of the action taken. With branches, the mean over dials."""
         return values.gather(-1, self.passes.choices.expand(*self._shape, -1)).mean(-1)
 
-    def predict(self, observations: Any) -> Prediction:
+    def predict(self, observations: Tensors) -> Prediction:
         """The online network's `q_values` and `features` of other observations, shaped like `step.observations`."""
         n_minibatches = self.passes.n_minibatches
         rows = _each(observations, lambda part: part[:n_minibatches].flatten(0, 1))
@@ -226,9 +226,9 @@ class Step:
             return self.discounts.new_ones((), dtype=th.bool).expand(*self._shape, self.passes.layout.n_outputs)
         return self._by_estimator(self.passes.layout.legal_outputs(masks))
 
-    def _by_estimator(self, rows: Any) -> Any:
-        return _each(rows, lambda part: part.unflatten(0, (-1, self._shape[1])).expand(*self._shape, *part.shape[1:]))
+    def _by_estimator(self, rows: Tensor) -> Tensor:
+        return rows.unflatten(0, (-1, self._shape[1])).expand(*self._shape, *rows.shape[1:])
 
 
-def _each(obs: Any, function: Callable[[Tensor], Tensor]) -> Any:
+def _each(obs: Tensors, function: Callable[[Tensor], Tensor]) -> Tensors:
     return {key: function(part) for key, part in obs.items()} if isinstance(obs, dict) else function(obs)

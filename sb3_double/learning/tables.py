@@ -2,12 +2,14 @@
 
 import copy
 from types import ModuleType
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch as th
 
 Array = TypeVar("Array", np.ndarray, th.Tensor)
+Table = Any
+"""An attribute of `Tables`: a NumPy array, or a tensor after `on`."""
 
 
 def library_of(array: np.ndarray | th.Tensor) -> ModuleType:

@@ -9,7 +9,7 @@ Where the estimators share a batch, a rule of this file serves all of them at on
 
 import pkgutil
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import torch as th
 from torch import Tensor
@@ -21,6 +21,7 @@ Floats in the first place, `[estimators]` or `[estimators, batch]`, are the weig
 """
 
 TargetRule = Callable[[Tensor, Tensor, int], Choice]
+Function = TypeVar("Function")
 
 
 def own(selector: Tensor, evaluator: Tensor, learner: Tensor | int) -> Choice:
@@ -65,11 +66,11 @@ def _lowest_at(values: Tensor, actions: Tensor) -> Choice:
     return values[:, rows, actions].argmin(0), actions
 
 
-RULES: dict[str, Any] = {rule.__name__: rule for rule in (double, own, min_of_max, td3, maxmin, redq)}
+RULES: dict[str, Callable[..., Choice]] = {rule.__name__: rule for rule in (double, own, min_of_max, td3, maxmin, redq)}
 COMPARING_RULES = "min_of_max", "td3", "maxmin", "redq"
 
 
-def find_function(option: str, value: Any, built_in: dict[str, Any]) -> Any:
+def find_function(option: str, value: str | Function, built_in: dict[str, Function]) -> Function:
     """:param value: a function, a name in `built_in`, or a dotted name"""
     if not isinstance(value, str):
         return value

@@ -6,6 +6,9 @@ from typing import Any
 from gymnasium import spaces
 
 Path = tuple[str | int, ...]
+Rows = Any
+"""Observations as an array or a tensor, or a dict of them. Only the observation space tells which."""
+Info = dict[str, Any]
 
 
 def leaves(space: spaces.Space, path: Path = ()) -> list[tuple[Path, spaces.Space]]:

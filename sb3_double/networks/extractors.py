@@ -1,6 +1,7 @@
 """Convolutional features extractors, and which one suits an observation space."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from gymnasium import spaces
@@ -50,7 +51,7 @@ class PictureExtractor(Convolutions):
 
     def __init__(
         self,
-        observation_space: spaces.Box,
+        observation_space: spaces.Space,
         features_dim: int | None = None,
         channels_last: bool | None = None,
         normalized_image: bool = False,
@@ -61,16 +62,19 @@ class PictureExtractor(Convolutions):
         layers: list[nn.Module] = []
         while planned or math.prod(sides) > _MOST_POSITIONS:
             filters, width, stride = planned.pop(0) if planned else _HALVING_LAYER
-            kernel: Any = [min(width, side) for side in sides]
-            padding: Any = [((size - side) % stride + 1) // 2 for side, size in zip(sides, kernel, strict=True)]
+            kernel, padding, sides = zip(*(_fitted_axis(side, width, stride) for side in sides), strict=True)
             layers += [nn.Conv2d(channels, filters, kernel, stride, padding), nn.ReLU(inplace=True)]
             channels = filters
-            sides = [
-                (side + 2 * pad - size) // stride + 1 for side, pad, size in zip(sides, padding, kernel, strict=True)
-            ]
         super().__init__(observation_space, channels * math.prod(sides))
         self.channels_last, self.dense_width = channels_last, features_dim or (512 if is_large else 128)
         self.cnn = nn.Sequential(*layers, nn.Flatten())
+
+
+def _fitted_axis(side: int, width: int, stride: int) -> tuple[int, int, int]:
+    """The kernel's size, the padding with which it sees the whole side, and the side that it leaves."""
+    size = min(width, side)
+    padding = ((size - side) % stride + 1) // 2
+    return size, padding, (side + 2 * padding - size) // stride + 1
 
 
 class GridExtractor(Convolutions):
@@ -83,7 +87,7 @@ class GridExtractor(Convolutions):
 
     def __init__(
         self,
-        observation_space: spaces.Box,
+        observation_space: spaces.Space,
         features_dim: int = 128,
         n_filters: int = 16,
         channels_last: bool | None = None,
@@ -146,23 +150,23 @@ def is_picture(space: spaces.Space) -> bool:
     return is_grid(space) and math.prod(_layout(space)[2]) > _MOST_CELLS_OF_A_GRID
 
 
-def has_channels_last(space: Any) -> bool:
-    first, middle, last = space.shape
+def has_channels_last(space: spaces.Space) -> bool:
+    first, middle, last = space.shape or ()
     return not is_image_space(space) and (first == middle or (middle != last and last < first))
 
 
-def _layout(space: Any, channels_last: bool | None = None) -> tuple[bool, int, list[int]]:
+def _layout(space: spaces.Space, channels_last: bool | None = None) -> tuple[bool, int, Sequence[int]]:
     """Whether the channels come last, their number, and the two sides."""
     if not is_grid(space):
         raise ValueError(f"CnnPolicy needs observations with 3 axes, not {space}. Use MlpPolicy.")
-    shape = list(space.shape)
+    shape = list(space.shape or ())
     channels_last = has_channels_last(space) if channels_last is None else channels_last
     return channels_last, shape.pop(-1 if channels_last else 0), shape
 
 
-def fitted_convolutions(space: spaces.Space) -> Any:
+def fitted_convolutions(space: spaces.Space) -> type[PictureExtractor | GridExtractor]:
     return PictureExtractor if is_picture(space) else GridExtractor
 
 
-def suits_nature_cnn(space: Any) -> bool:
-    return is_image_space(space) and min(space.shape[1:]) >= NATURE_SMALLEST_SIDE
+def suits_nature_cnn(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and is_image_space(space) and min(space.shape[1:]) >= NATURE_SMALLEST_SIDE

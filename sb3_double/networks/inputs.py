@@ -25,7 +25,7 @@ class ArrayInput(WithOptionalBuffers):
     """Far from 0, as a time stamp is, float32 would round a value's changes away. So this is subtracted first."""
     offsets: Tensor
 
-    def __init__(self, space: Any, extractor: nn.Module, normalize_images: bool, standardize: bool) -> None:
+    def __init__(self, space: spaces.Space, extractor: nn.Module, normalize_images: bool, standardize: bool) -> None:
         super().__init__("origin")
         is_image, is_known = is_image_space(space), type(extractor) in KNOWN_EXTRACTORS
         # A user's extractor may call `view`, which needs the usual memory order.
@@ -40,12 +40,12 @@ class ArrayInput(WithOptionalBuffers):
             self.register_buffer("offsets", offsets, persistent=False)
             self.n_classes = int(sizes.sum())
         # Only a model of format 2 standardises what a user's extractor reads, and it spares whole numbers.
-        is_meant_raw = not is_known and space.dtype.kind != "f" and self.divisor == 1
+        is_meant_raw = not is_known and np.dtype(space.dtype).kind != "f" and self.divisor == 1
         if standardize and not is_meant_raw:
             self._add_scale(space, extractor)
 
-    def _add_scale(self, space: Any, extractor: nn.Module) -> None:
-        like = th.empty(1, *((self.n_classes,) if self.n_classes else (1,) if self.needs_axis else space.shape))
+    def _add_scale(self, space: spaces.Space, extractor: nn.Module) -> None:
+        like = th.empty(1, *((self.n_classes,) if self.n_classes else (1,) if self.needs_axis else space.shape or ()))
         positions: tuple[int, ...] = ()
         if is_image_space(space) or (is_grid(space) and type(extractor) is not FlattenExtractor):
             positions = (1, 2) if getattr(extractor, "channels_last", has_channels_last(space)) else (2, 3)

@@ -7,11 +7,12 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_double.learning import trees
+from sb3_double.validation import Values
 
 _ARRAY_SPACES = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
-def _children(whole: Any, path: str | None) -> Iterator[tuple[str, Any]]:
+def _children(whole: Any, path: str | None) -> Iterator[tuple[str, object]]:
     for key, part in whole.items() if isinstance(whole, Mapping) else enumerate(whole):
         yield str(key) if path is None else f"{path}/{key}", part
 
@@ -52,7 +53,7 @@ def flat_space(space: spaces.Space) -> spaces.Dict:
     return flat
 
 
-def flattened(obs: Any, keys: Collection[str], path: str | None = None) -> dict[str, Any]:
+def flattened(obs: object, keys: Collection[str], path: str | None = None) -> Values:
     """One observation, or one whose arrays are batches, under the `keys` of its flat space. Other parts stay whole."""
     has_parts = isinstance(obs, Mapping | tuple | list | np.ndarray)
     if path is not None and (path in keys or not has_parts or not any(key.startswith(f"{path}/") for key in keys)):
@@ -60,7 +61,7 @@ def flattened(obs: Any, keys: Collection[str], path: str | None = None) -> dict[
     return {key: leaf for child, part in _children(obs, path) for key, leaf in flattened(part, keys, child).items()}
 
 
-def as_flat_observation(obs: Any, space: spaces.Dict) -> dict[str, Any]:
+def as_flat_observation(obs: object, space: spaces.Dict) -> Values:
     """Also takes a list of observations."""
     if isinstance(obs, dict) and obs.keys() == space.keys():
         return obs

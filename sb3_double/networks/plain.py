@@ -1,7 +1,5 @@
 """Which layers are plain: they have no modes, and no state in Python."""
 
-from typing import Any
-
 from torch import nn
 
 from sb3_double.learning.outliers import Screen
@@ -35,9 +33,9 @@ def is_plain_layer(module: nn.Module) -> bool:
     return type(module) in PLAIN_LAYERS or is_recordable(module)
 
 
-def layers_of(root: nn.Module) -> list[Any]:
+def layers_of(root: nn.Module) -> list[nn.Module]:
     """As `modules()`, which also makes up names and so takes five times as long. This runs at every plain step."""
-    layers: list[Any] = [root]
+    layers = [root]
     for layer in layers:
         layers += [child for child in layer._modules.values() if child is not None]  # noqa: SLF001
     return layers

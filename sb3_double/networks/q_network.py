@@ -20,6 +20,7 @@ from sb3_double.learning.memory import Recalled
 from sb3_double.learning.passes import Pass
 from sb3_double.learning.returns import Categorical, Quantile, Returns, Scalar
 from sb3_double.learning.standardization import RewardUnit
+from sb3_double.learning.trees import Rows
 from sb3_double.networks.chain import Chain
 from sb3_double.networks.extractors import KNOWN_EXTRACTORS, Convolutions, NatureConvolutions, as_known_extractors_read
 from sb3_double.networks.features import FeatureScale, extract
@@ -120,19 +121,14 @@ class QNetwork(StorablePolicy):
             hidden.append((width if width and not is_given else extractor.dense_width, nn.ReLU))
         self.net_arch = net_arch if net_arch is not None else [] if hidden else [width or USUAL_WIDTH] * 2
         hidden += [(size, activation_fn) for size in self.net_arch]
+        n_inputs = n_features + n_summarized + n_hidden
         self.readout = (
-            Chain(
-                self.layout,
-                self.returns,
-                acting,
-                n_estimators,
-                last_width(n_features + n_summarized + n_hidden, hidden, dueling),
-            )
+            Chain(self.layout, self.returns, acting, n_estimators, last_width(n_inputs, hidden, dueling))
             if self.layout.is_chained
             else Readout(self.layout, self.returns, acting)
         )
         self.head = Head(
-            n_features + n_summarized + n_hidden,
+            n_inputs,
             hidden,
             self.readout.n_inputs,
             self.returns.size,
@@ -236,7 +232,7 @@ class QNetwork(StorablePolicy):
         self.head.scale_outputs(factor)
         self.readout.scale(factor)
 
-    def as_tensors(self, obs: Any) -> Any:
+    def as_tensors(self, obs: Rows) -> Rows:
         if obs is None:
             return None
         if isinstance(obs, dict):
@@ -244,7 +240,7 @@ class QNetwork(StorablePolicy):
         device = self.device
         return th.as_tensor(obs if isinstance(obs, Tensor) else fit_for_device(obs, device), device=device)
 
-    def preprocess(self, obs: Any) -> PyTorchObs:
+    def preprocess(self, obs: Rows) -> PyTorchObs:
         return self.inputs(obs)
 
     def extract_features(self, obs: PyTorchObs, features_extractor: BaseFeaturesExtractor) -> Tensor:
@@ -266,7 +262,7 @@ class QNetwork(StorablePolicy):
 
     def observe(self, batch: Batch) -> None:
         """Let the statistics of the inputs, or of a user's features, follow these observations."""
-        batches: Any = batch.observations, batch.next_observations
+        batches: tuple[Rows, Rows] = batch.observations, batch.next_observations
         self.inputs.observe(*batches)
         scale: Any
         for extractor, scale in zip(self.extractors, self.feature_scales, strict=False):
@@ -359,7 +355,7 @@ def _keep_inputs_of_format_2(network: QNetwork, state: dict[str, Tensor], prefix
         network.inputs, network.feature_scales = inputs.to(network.device), nn.ModuleList()
 
 
-def _split(obs: PyTorchObs, parts: int) -> list[Any]:
+def _split(obs: PyTorchObs, parts: int) -> list[PyTorchObs]:
     if isinstance(obs, dict):
         return [{key: rows.chunk(parts)[part] for key, rows in obs.items()} for part in range(parts)]
     return list(obs.chunk(parts))

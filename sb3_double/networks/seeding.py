@@ -1,6 +1,6 @@
 """Initialises layers from a generator of their own. Torch's global one is shared with every other thread."""
 
-from typing import Any
+from collections.abc import Callable
 
 import torch as th
 from torch.overrides import TorchFunctionMode
@@ -19,7 +19,7 @@ class DrawingFrom(TorchFunctionMode):
         super().__init__()
         self._generator = th.Generator().manual_seed(seed)
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(self, func: Callable, types: object, args: tuple = (), kwargs: dict | None = None) -> object:
         kwargs = kwargs or {}
         if getattr(func, "__name__", "") in _RANDOM_FUNCTIONS and kwargs.get("generator") is None:
             like = args[0] if args else kwargs.get("tensor")

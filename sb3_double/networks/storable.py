@@ -1,15 +1,17 @@
 """`save` and `load` for a policy or a Q-network on its own."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import get_device, obs_as_tensor
 
 from sb3_double.learning.batch import DEVICES_WITH_FLOAT64
+from sb3_double.learning.trees import Rows
 from sb3_double.networks.nesting import as_flat_observation
 from sb3_double.networks.rows import as_rows, require_known_classes
 from sb3_double.networks.seeding import DrawingFrom
@@ -17,7 +19,7 @@ from sb3_double.saving.archive import File, reading, writing
 from sb3_double.saving.classes import require_proper_classes
 
 
-def fit_for_device(obs: Any, device: th.device) -> Any:
+def fit_for_device(obs: Rows, device: th.device) -> Rows:
     """Without float64, if the device has none."""
     if device.type in DEVICES_WITH_FLOAT64:
         return obs
@@ -26,7 +28,7 @@ def fit_for_device(obs: Any, device: th.device) -> Any:
     return np.asarray(obs, np.float32) if np.asarray(obs).dtype == np.float64 else obs
 
 
-def require_fitting(build: Callable[[], th.nn.Module], weights: dict[str, Any]) -> None:
+def require_fitting(build: Callable[[], th.nn.Module], weights: dict[str, object]) -> None:
     """Compare the shapes without allocating anything: a few bytes of settings can ask for gigabytes."""
     try:
         with th.device("meta"):
@@ -46,7 +48,7 @@ class StorablePolicy(BasePolicy):
 
     _file_kind: ClassVar[str]
 
-    def obs_to_tensor(self, observation: Any) -> tuple[Any, bool]:
+    def obs_to_tensor(self, observation: object) -> tuple[PyTorchObs, bool]:
         if isinstance(self.observation_space, spaces.Dict):
             observation = as_flat_observation(observation, self.observation_space)
         elif isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict):

@@ -2,7 +2,6 @@
 
 import csv
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.callbacks import BaseCallback
@@ -96,8 +95,9 @@ class OverestimationCallback(BaseCallback):
 
 
 def _monitor_folder(env: gym.Env) -> Path | None:
-    monitor: Any = unwrap_wrapper(env, Monitor)
-    return Path(monitor.results_writer.file_handler.name).parent if monitor and monitor.results_writer else None
+    monitor = unwrap_wrapper(env, Monitor)
+    writer = monitor.results_writer if isinstance(monitor, Monitor) else None
+    return Path(writer.file_handler.name).parent if writer else None
 
 
 def _keep_rows_until(file: Path, timesteps: int) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import partial
-from typing import Any
 
 import gymnasium as gym
 from gymnasium.utils import EzPickle
@@ -39,7 +38,7 @@ def copy_of(env: VecEnv) -> Iterator[VecEnv]:
                 single.close()
 
 
-def _copy_vec_env(env: VecEnv, memo: dict[int, Any]) -> VecEnv:
+def _copy_vec_env(env: VecEnv, memo: dict[int, object]) -> VecEnv:
     copy: VecEnv
     if isinstance(env, VecMonitor | VecVideoRecorder):
         copy = _copy_vec_env(env.venv, memo)
@@ -58,7 +57,7 @@ def _copy_vec_env(env: VecEnv, memo: dict[int, Any]) -> VecEnv:
     return copy
 
 
-def _copy_env(env: gym.Env, memo: dict[int, Any] | None = None) -> gym.Env:
+def _copy_env(env: gym.Env, memo: dict[int, object] | None = None) -> gym.Env:
     """Copy from the task outwards. ``memo`` makes each wrapper's copy wrap the copy made before it."""
     memo = {} if memo is None else memo
     if not isinstance(env, gym.Wrapper):

@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -39,7 +38,7 @@ def evaluation_env(
     if not isinstance(env, gym.Env | gym.vector.VectorEnv | VecEnv | None):
         raise TypeError(f"expected a Gymnasium environment or an SB3 VecEnv, got {env!r}")
     flat = None if env is None else with_flat_observations(env)
-    vec_env: Any = DummyVecEnv([lambda: flat]) if isinstance(flat, gym.Env) else flat
+    vec_env: VecEnv | None = DummyVecEnv([lambda: flat]) if isinstance(flat, gym.Env) else flat
     training = model.get_env()
     with ExitStack() as stack:
         stack.enter_context(global_generators_kept())

@@ -2,16 +2,16 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import Tensor
 
-from sb3_double.adapters.stepping import Rows
 from sb3_double.learning.exploration import Decision, Holds, epsilon_greedy, nudged
 from sb3_double.learning.masks import mask_keys, masks_in
+from sb3_double.learning.trees import Rows
 from sb3_double.networks.rows import require_known_classes
 from sb3_double.parts.carrying import ForgettingAlarm, State, carried_rows
 from sb3_double.parts.generators import Generators
@@ -65,10 +65,8 @@ class Actor:
     def explore(self, obs: Rows, masks: np.ndarray | None, learning_starts: int) -> tuple[np.ndarray, np.ndarray]:
         """The next actions of the training environments, for them and for the buffer."""
         settings, rng = self.run.settings, self.generators.exploration
-        legal, trials = (
-            self._legal(masks, settings.task.n_envs),
-            [*self.horizons.trials()] if self.horizons.rivals else [],
-        )
+        legal = self._legal(masks, settings.task.n_envs)
+        trials = [*self.horizons.trials()] if self.horizons.rivals else []
         situation = Situation(obs, legal, self.memory.see(self.memories, obs) if self.memory else None)
         if settings.acting == "episode":
             situation = situation._replace(members=self._drawn(self.members, rng))
@@ -113,7 +111,7 @@ class Actor:
         episode_start: ArrayLike | None,
         deterministic: bool,
         masks: ArrayLike | None,
-    ) -> tuple[Any, State]:
+    ) -> tuple[np.ndarray, State]:
         settings = self.run.settings
         situation, is_batch = self.situation(observation, state, episode_start, masks)
         if situation.legal is None and settings.action_masking:

@@ -3,7 +3,7 @@
 import contextlib
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
@@ -13,10 +13,10 @@ from sb3_double.adapters.backlog import Backlog, Record, backlog_for
 from sb3_double.adapters.masks import current_masks, prepare_for_masks, warn_of_ignored_masks, with_masks
 from sb3_double.adapters.odometer import Odometer
 from sb3_double.adapters.raw_inputs import describe
-from sb3_double.adapters.stepping import Rows
 from sb3_double.adapters.taps import tap_vec_env
 from sb3_double.adapters.workers import protect_last_observations
 from sb3_double.learning.actions import ActionLayout
+from sb3_double.learning.trees import Info, Rows
 from sb3_double.parts.run import Run
 from sb3_double.settings import Values
 
@@ -27,7 +27,7 @@ class Transition(NamedTuple):
     obs: Rows
     next_obs: Rows
     rewards: np.ndarray
-    infos: list[dict[str, Any]]
+    infos: list[Info]
 
 
 class Collector:

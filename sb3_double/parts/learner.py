@@ -9,7 +9,6 @@ import numpy as np
 import torch as th
 from torch import Tensor
 
-from sb3_double.adapters.stepping import Rows
 from sb3_double.learning.batch import Batch, Noise
 from sb3_double.learning.gradient import backpropagate, clip, decay_weights
 from sb3_double.learning.loss import Errors, Loss
@@ -17,6 +16,7 @@ from sb3_double.learning.mixing import refuse_mixed_states
 from sb3_double.learning.returns import Categorical
 from sb3_double.learning.step import Progress, Step
 from sb3_double.learning.targets import find_rule
+from sb3_double.learning.trees import Rows
 from sb3_double.networks.policies import MlpPolicy
 from sb3_double.parts.building import acting_of
 from sb3_double.parts.generators import Generators
@@ -29,6 +29,7 @@ from sb3_double.parts.run import Run
 from sb3_double.parts.scales import Scales
 from sb3_double.replay.transfer import to_device
 from sb3_double.saving.codec import refuse_withheld
+from sb3_double.validation import Values
 
 try:
     from sb3_double.fast.shortcuts import Shortcuts
@@ -71,7 +72,7 @@ class Learner:
             network.scale_outputs(th.tensor(0.01))
         return Learner(policy, self.run, self.generators)
 
-    def snapshot(self) -> dict[str, Any]:
+    def snapshot(self) -> Values:
         """All that it has learned."""
         policy = self.policy
         return {
@@ -80,7 +81,7 @@ class Learner:
             "scales": self.scales.state_dict(),
         }
 
-    def restore(self, snapshot: dict[str, Any]) -> None:
+    def restore(self, snapshot: Values) -> None:
         self.policy.load_state_dict(snapshot["policy"])
         self.policy.optimizer.load_state_dict(snapshot["optimizer"])
         self.scales.load_state_dict(snapshot["scales"])
@@ -203,12 +204,12 @@ class Learner:
         self.shortcuts = None if settings.eager or Shortcuts is None else Shortcuts(self.loss, settings.compile)
         self._built_from = basis
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> Values:
         """A copy of a recording would no longer share the weights, so a copied learner makes its own."""
         kept = {name: value for name, value in vars(self).items() if name not in ("loss", "_loss", "shortcuts")}
         return kept | {"log": UpdateLog(), "_built_from": ()}
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Values:
         """What the user may have changed, and torch's own state dicts leave out."""
         names = {weight: name for name, weight in self.policy.named_parameters()}
         optimizer = self.policy.optimizer
@@ -219,7 +220,7 @@ class Learner:
             "groups": [[names.get(weight) for weight in group["params"]] for group in optimizer.param_groups],
         }
 
-    def load_state_dict(self, state: dict[str, Any], optimizer_state: dict[str, Any] | None) -> None:
+    def load_state_dict(self, state: Values, optimizer_state: Values | None) -> None:
         """:param optimizer_state: None leaves the optimizer as it is"""
         weights, present = dict(self.policy.named_parameters()), self.state_dict()
         self.scales.load_state_dict(state["scales"])

@@ -16,7 +16,7 @@ from sb3_double.networks.nesting import flattened
 from sb3_double.parts.replay import Replay
 from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.any_buffer import truncate
-from sb3_double.replay.episodes import EntryError, Log, column, listed_episodes, read_log, refuse_rows
+from sb3_double.replay.episodes import Column, EntryError, Log, column, listed_episodes, read_log, refuse_rows
 from sb3_double.replay.filling import fill, places_of, slots_needed
 from sb3_double.replay.recalling import recall
 from sb3_double.replay.table import Columns, episodes_in
@@ -64,7 +64,7 @@ def add_episodes(replay: Replay, source: Iterable[object], columns: Columns | No
         recall(replay.buffer.timeline, replay.memory, normalizer, slots, np.where(is_first, -1, np.roll(slots, 1)))
 
 
-def _observations(episodes: Sequence[object], keys: Collection[str]) -> dict[str, list[Any]]:
+def _observations(episodes: Sequence[object], keys: Collection[str]) -> dict[str, Column]:
     """Minari has an array for each part of an observation. A list of whole observations serves too."""
     given = column(episodes, "observations")
     if "" in keys:
@@ -77,7 +77,7 @@ def _observations(episodes: Sequence[object], keys: Collection[str]) -> dict[str
     given = [each.to_numpy(object) if isinstance(each, pd.DataFrame) else each for each in given]
     is_tuple = all(key.partition("/")[0].isdigit() for key in keys)
     has_parts_first = is_tuple and _has_parts_first(given, column(episodes, "rewards"), keys)
-    found: dict[str, list[Any]] = {key: [] for key in keys}
+    found: dict[str, Column] = {key: [] for key in keys}
     for index, observations in enumerate(given):
         try:
             if isinstance(observations, Mapping) or (has_parts_first and not _is_list_of_rows(observations)):
@@ -96,7 +96,7 @@ def _is_list_of_rows(observations: object) -> bool:
     return isinstance(observations, list) and all(isinstance(row, tuple | Mapping) for row in observations)
 
 
-def _has_parts_first(given: list[Any], rewards: list[Any], keys: Collection[str]) -> bool:
+def _has_parts_first(given: Column, rewards: Column, keys: Collection[str]) -> bool:
     """Whether a log of Tuple observations has a sequence for each part, and not a Tuple for each state."""
     n_parts = len({key.partition("/")[0] for key in keys})
     is_in_doubt = False
@@ -148,7 +148,9 @@ def _masks_of(episode: object, index: int, n_states: int, action_space: spaces.S
         raise ValueError(f"Episode {index}: infos[{KEY!r}] does not fit. {error}") from None
 
 
-def _warn_of_jpeg(source: object, episode: object, observations: dict[str, list[Any]], parts: dict[str, Any]) -> None:
+def _warn_of_jpeg(
+    source: object, episode: object, observations: dict[str, Column], parts: dict[str, spaces.Space]
+) -> None:
     """A dataset says whether it is lossy. Its episodes do not, and it is so by default."""
     is_minari = type(episode).__module__.startswith("minari.dataset")
     if not getattr(getattr(source, "storage", None), "jpeg_encoding", is_minari):

@@ -5,7 +5,6 @@ import inspect
 import pickle
 import pkgutil
 import warnings
-from typing import Any
 
 import cloudpickle
 import numpy as np
@@ -97,7 +96,7 @@ def _can_be_stored(value: object) -> bool:
     return False
 
 
-def _construct(objective: type[Objective] | str, arguments: dict[str, Any]) -> Objective:
+def _construct(objective: type[Objective] | str, arguments: Values) -> Objective:
     try:
         kind = pkgutil.resolve_name(objective) if isinstance(objective, str) else objective
     except (ImportError, AttributeError) as error:

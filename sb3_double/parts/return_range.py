@@ -4,7 +4,6 @@ import functools
 import math
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -15,6 +14,7 @@ from sb3_double.networks.q_network import QNetwork
 from sb3_double.parts.reward_sizes import RewardSizes
 from sb3_double.parts.run import Run
 from sb3_double.parts.value_unit import greedy_outputs
+from sb3_double.validation import Values
 
 _FIRST_RANGE = 3
 """On each side of 0, in units of the largest reward."""
@@ -116,10 +116,10 @@ class RangeKeeper:
                 stacklevel=2,
             )
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Values:
         return {"reward_bounds": self.reward_bounds, "needed": self.needed}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: Values) -> None:
         self.reward_bounds, self.needed = state["reward_bounds"], state["needed"]
 
 

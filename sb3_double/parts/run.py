@@ -5,7 +5,7 @@ import functools
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 from stable_baselines3.common.type_aliases import Schedule
@@ -60,7 +60,7 @@ class Run:
     n_calls: int = 0
     n_episodes: int = 0
     n_updates: int = 0
-    episode_infos: deque[dict[str, Any]] | None = None
+    episode_infos: deque[Values] | None = None
     episode_successes: deque[bool] | None = None
     curve: Curve = field(default_factory=Curve)
     epsilon: float = 0.0

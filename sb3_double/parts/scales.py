@@ -1,7 +1,5 @@
 """Keeps the networks' scales in step with the data: their inputs, their unit of value, and their atoms."""
 
-from typing import Any
-
 import torch as th
 from torch import Tensor
 
@@ -12,6 +10,7 @@ from sb3_double.parts.return_range import RangeKeeper
 from sb3_double.parts.reward_sizes import RewardSizes
 from sb3_double.parts.run import Run
 from sb3_double.parts.value_unit import UnitKeeper
+from sb3_double.validation import Values
 
 _BATCHES_BETWEEN_REFRESHES = 64
 _FIRST_BATCHES = 32
@@ -50,7 +49,7 @@ class Scales:
         if self.run.settings.n_atoms:
             self.range_keeper.refresh(networks, batch, rewards.numpy(force=True), discounts.numpy(force=True))
 
-    def state_dict(self) -> dict[str, Any]:
+    def state_dict(self) -> Values:
         return {
             "n_batches": self.n_batches,
             "unread": self._unread,
@@ -59,7 +58,7 @@ class Scales:
             "disasters_are_unavoidable": self.unit_keeper.disasters_are_unavoidable,
         }
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: Values) -> None:
         state = self.state_dict() | state  # an older file lacks some
         self.n_batches, self._unread = state["n_batches"], state["unread"]
         self.sizes.load_state_dict(state["sizes"])

@@ -13,11 +13,13 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_double.learning.batch import Batch
 from sb3_double.learning.dials import dials
 from sb3_double.learning.memory import Memory
+from sb3_double.learning.trees import Info, Rows
 from sb3_double.replay.recalling import Windows, recall_missing
 from sb3_double.replay.samplers import SAMPLERS, Sampler
 from sb3_double.replay.stock import StockAttributes
 from sb3_double.replay.timeline import Observations, Timeline
 from sb3_double.replay.transfer import as_batches, to_device
+from sb3_double.validation import Values
 
 MASKS_KEY, NEXT_MASKS_KEY = "previous_action_masks", "next_action_masks"
 """The entries of a step's `info` that hold the legal actions before and after it. The first may be missing."""
@@ -134,19 +136,19 @@ class TimelineReplayBuffer(StockAttributes):
         n_slots = len(self.timeline.actions)
         self.samplers = [SAMPLERS[self.prioritized](n_slots, self.alpha) for _ in range(self._n_samplers)]
 
-    def restore_samplers(self, saved: list[tuple[np.ndarray, dict[str, Any]]]) -> None:
+    def restore_samplers(self, saved: list[tuple[np.ndarray, Values]]) -> None:
         self._build_samplers()
         for sampler, (errors, state) in zip(self.samplers, saved, strict=True):
             sampler.restore(errors, state)
 
     def add(
         self,
-        obs: Any,
-        next_obs: Any,
+        obs: Observations,
+        next_obs: Observations,
         action: np.ndarray,
         reward: np.ndarray,
         done: np.ndarray,
-        infos: list[dict[str, Any]],
+        infos: list[Info],
     ) -> None:
         timeline, n_envs = self.timeline, self.n_envs
         actions = np.asarray(action).reshape(-1, *timeline.actions.shape[1:])
@@ -178,7 +180,7 @@ class TimelineReplayBuffer(StockAttributes):
         is_whole = actions.dtype.kind != "f" or not (actions % 1).any()
         return is_whole and not ((actions < self._first_action) | (actions > self._last_action)).any()
 
-    def bytes_when_full(self, obs: Any, next_obs: Any) -> int:
+    def bytes_when_full(self, obs: Rows, next_obs: Rows) -> int:
         """The memory that the buffer will take, if its steps are like this one of all environments."""
         timeline = self.timeline
         return round(timeline.capacity * timeline.bytes_per_transition(timeline.frame_bytes_of(obs, next_obs)))
@@ -313,7 +315,9 @@ class TimelineReplayBuffer(StockAttributes):
             fields["memories"], fields["next_memories"] = timeline.memories.take(slots, 0), memory.see(at_end, next_obs)
         return fields, last
 
-    def _gather(self, slots: np.ndarray, terms: Terms) -> tuple[Any, ...]:
+    def _gather(
+        self, slots: np.ndarray, terms: Terms
+    ) -> tuple[Observations, Observations, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         timeline, env = self.timeline, terms.normalizer
         scale = env.normalize_reward if env else None
         rewards, last, discounts = timeline.windows(slots, terms.n_steps, terms.gamma, scale, terms.is_greedy)
@@ -335,11 +339,10 @@ class TimelineReplayBuffer(StockAttributes):
 
     def transitions(self, slots: np.ndarray, env: VecNormalize | None = None) -> Any:
         """The n-step transitions that start at these slots (`row * n_envs + env`), in SB3's form."""
-        obs, next_obs, actions, rewards, discounts, last = self._gather(
-            slots, Terms(self.gamma, self.n_steps, 1.0, env)
-        )
+        terms = Terms(self.gamma, self.n_steps, 1.0, env)
+        obs, next_obs, actions, rewards, discounts, last = self._gather(slots, terms)
 
-        def observations(arrays: Any, shape: Any) -> Any:
+        def observations(arrays: Observations, shape: Any) -> Any:
             if isinstance(arrays, dict):
                 return {key: observations(array, shape[key]) for key, array in arrays.items()}
             return to_device([arrays.reshape(-1, *shape)], self.device)[0]

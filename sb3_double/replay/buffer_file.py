@@ -3,11 +3,11 @@
 import io
 import pickle
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
+from sb3_double.learning.trees import Rows
 from sb3_double.replay import TimelineReplayBuffer, timeline_file
 from sb3_double.replay.foreign import copy_transitions
 from sb3_double.saving.archive import File, Reader, Writer, name_of, opened, reading, writing
@@ -35,7 +35,7 @@ def load(path: File, make: MakeBuffer, trusted: bool) -> ReplayBuffer:
             return read(archive, make)
 
 
-def _from_pickle(stream: Any, make: MakeBuffer, trusted: bool) -> ReplayBuffer:
+def _from_pickle(stream: io.BufferedIOBase, make: MakeBuffer, trusted: bool) -> ReplayBuffer:
     name = name_of(stream)
     if not trusted:
         raise ValueError(
@@ -72,19 +72,17 @@ def write(archive: Writer, buffer: ReplayBuffer) -> None:
     archive.values(MEMBER, data)
 
 
-def _has_rows(value: Any, buffer: ReplayBuffer) -> bool:
+def _has_rows(value: object, buffer: ReplayBuffer) -> bool:
     if isinstance(value, dict):
         return bool(value) and all(_has_rows(part, buffer) for part in value.values())
     return isinstance(value, np.ndarray) and value.shape[:2] == (buffer.buffer_size, buffer.n_envs)
 
 
-def _filled(rows: Any, buffer: ReplayBuffer) -> Any:
+def _filled(rows: Rows, buffer: ReplayBuffer) -> Rows:
+    if isinstance(rows, dict):
+        return {key: _filled(part, buffer) for key, part in rows.items()}
     # One more row, because SB3's compact form keeps the newest next observation there.
-    return (
-        {key: _filled(part, buffer) for key, part in rows.items()}
-        if isinstance(rows, dict)
-        else rows[: buffer.size() + 1]
-    )
+    return rows[: buffer.size() + 1]
 
 
 def read(archive: Reader, make: MakeBuffer) -> ReplayBuffer:
@@ -106,7 +104,7 @@ def read(archive: Reader, make: MakeBuffer) -> ReplayBuffer:
     return buffer
 
 
-def _refilled(empty: Any, rows: Any) -> Any:
+def _refilled(empty: Rows, rows: Rows) -> Rows:
     if isinstance(rows, dict):
         return {key: _refilled(empty[key], part) for key, part in rows.items()}
     if len(rows) == len(empty):
@@ -115,7 +113,7 @@ def _refilled(empty: Any, rows: Any) -> Any:
     return empty
 
 
-def _require_same_task(stored: dict[str, Any], buffer: ReplayBuffer) -> None:
+def _require_same_task(stored: dict[str, object], buffer: ReplayBuffer) -> None:
     for name in ("observation_space", "action_space", "n_envs"):
         if stored[name] != getattr(buffer, name):
             raise ValueError(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_double.learning.dials import Dials, dials
@@ -17,6 +18,9 @@ FIELDS = "observations", "actions", "rewards", "terminations", "truncations"
 _MARGIN = 0.05
 _FLAG = spaces.Discrete(2)
 _REWARD = spaces.Box(-np.inf, np.inf, (), np.float32)
+
+Column = list[Any]
+"""One field of each episode, in the form that the user logged it in."""
 
 
 class EntryError(ValueError):
@@ -62,7 +66,7 @@ def listed_episodes(episodes: object) -> list[object]:
     return listed
 
 
-def column(episodes: Sequence[Any], field: str) -> list[Any]:
+def column(episodes: Sequence[Any], field: str) -> Column:
     """One field of each episode, which is an object or a dict."""
     try:
         return list(map((itemgetter if isinstance(episodes[0], Mapping) else attrgetter)(field), episodes))
@@ -76,7 +80,7 @@ def column(episodes: Sequence[Any], field: str) -> list[Any]:
 
 def read_log(
     episodes: Sequence[object],
-    observations: dict[str, list[Any]],
+    observations: dict[str, Column],
     parts: dict[str, spaces.Space],
     actions: Dials,
 ) -> Log:
@@ -103,7 +107,7 @@ def read_log(
     return log
 
 
-def _stored_actions(given: list[Any], actions: Dials, lengths: np.ndarray) -> np.ndarray:
+def _stored_actions(given: Column, actions: Dials, lengths: np.ndarray) -> np.ndarray:
     """As the buffer keeps them. A continuous one counts as its nearest position."""
     if actions.stored_space is actions.space:
         return joined(given, "actions", actions.space, lengths)
@@ -121,10 +125,11 @@ def _stored_actions(given: list[Any], actions: Dials, lengths: np.ndarray) -> np
     return np.hstack(found)
 
 
-def _as_steps_or_parts(given: Any, actions: Dials) -> Any:
+def _as_steps_or_parts(given: object, actions: Dials) -> object:
     """A tuple holds an episode's steps, unless the action is a Tuple and it holds the parts."""
-    has_steps = isinstance(given, tuple) and not isinstance(actions.space, spaces.Tuple)
-    return list(given) if has_steps or isinstance(given, pd.Series) else given
+    if isinstance(given, pd.Series) or (isinstance(given, tuple) and not isinstance(actions.space, spaces.Tuple)):
+        return list(given)
+    return given
 
 
 def _with_margin(space: spaces.Box) -> spaces.Box:
@@ -133,7 +138,7 @@ def _with_margin(space: spaces.Box) -> spaces.Box:
     return spaces.Box(space.low - margin, space.high + margin, space.shape, space.dtype.type)
 
 
-def _lengths(arrays: list[Any], field: str) -> np.ndarray:
+def _lengths(arrays: Column, field: str) -> np.ndarray:
     try:
         return np.fromiter(map(len, arrays), np.int64, len(arrays))
     except TypeError:
@@ -141,7 +146,7 @@ def _lengths(arrays: list[Any], field: str) -> np.ndarray:
         raise ValueError(f"Episode {index}: {field} must have an entry for each step.") from None
 
 
-def joined(arrays: list[Any], field: str, space: Any, lengths: np.ndarray) -> np.ndarray:
+def joined(arrays: Column, field: str, space: spaces.Space, lengths: np.ndarray) -> np.ndarray:
     """The episodes' arrays as one, in the space's shape and type."""
     for index in np.flatnonzero(_lengths(arrays, field) != lengths)[:1]:
         hint = " The last observation, after the last action, counts too." if field.startswith("obs") else ""
@@ -157,7 +162,7 @@ def joined(arrays: list[Any], field: str, space: Any, lengths: np.ndarray) -> np
     return cast
 
 
-def _fitted(array: Any, space: Any, where: str = "") -> np.ndarray:
+def _fitted(array: ArrayLike, space: spaces.Space, where: str = "") -> np.ndarray:
     try:
         rows = np.asarray(array)
         if rows.dtype == object:  # as from pandas, for columns of several types or for a column of arrays
@@ -166,22 +171,23 @@ def _fitted(array: Any, space: Any, where: str = "") -> np.ndarray:
         raise ValueError(f"{where}has entries of different shapes.") from None
     if rows.dtype.kind not in "biuf":
         raise ValueError(f"{where}must hold numbers, not {rows.dtype}.")
-    if is_image_space(space) and rows.shape[1:] != space.shape and rows.shape[1:] == (*space.shape[1:], space.shape[0]):
+    shape = space.shape or ()
+    if is_image_space(space) and rows.shape[1:] != shape and rows.shape[1:] == (*shape[1:], shape[0]):
         rows = rows.transpose(0, 3, 1, 2)  # as SB3 turns an environment's pictures
-    if len(rows) and [size for size in rows.shape[1:] if size != 1] != [size for size in space.shape if size != 1]:
+    if len(rows) and [size for size in rows.shape[1:] if size != 1] != [size for size in shape if size != 1]:
         raise ValueError(f"{where}has entries of shape {rows.shape[1:]}, not {space.shape}.")
-    return rows.reshape(len(rows), *space.shape)
+    return rows.reshape(len(rows), *shape)
 
 
-def _outside(rows: np.ndarray, cast: np.ndarray, space: Any) -> np.ndarray | None:
+def _outside(rows: np.ndarray, cast: np.ndarray, space: spaces.Space) -> np.ndarray | None:
     """True for each row that is not in the space, or None if all are."""
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high
     else:
         sizes, starts = dials(space)
-        low, high = starts.reshape(space.shape), (starts + sizes - 1).reshape(space.shape)
+        low, high = starts.reshape(cast.shape[1:]), (starts + sizes - 1).reshape(cast.shape[1:])
     # The extremes are far quicker to find than the culprit.
-    in_lines = cast[: len(cast) // 64 * 64].reshape(-1, 64, *space.shape)
+    in_lines = cast[: len(cast) // 64 * 64].reshape(-1, 64, *cast.shape[1:])
     extremes = [in_lines.min(0), in_lines.max(0)] if len(in_lines) else []
     is_exact = cast is rows or cast.dtype.kind == "f" or np.array_equal(cast, rows)
 
@@ -193,7 +199,9 @@ def _outside(rows: np.ndarray, cast: np.ndarray, space: Any) -> np.ndarray | Non
     return ~is_inside(cast if cast.dtype.kind == "f" else np.where(cast == rows, rows, np.nan))
 
 
-def refuse_rows(is_bad: np.ndarray, lengths: np.ndarray, field: str, fault: str, rows: Any = None) -> None:
+def refuse_rows(
+    is_bad: np.ndarray, lengths: np.ndarray, field: str, fault: str, rows: np.ndarray | None = None
+) -> None:
     if is_bad.any():
         row, ends = int(is_bad.argmax()), lengths.cumsum()
         episode = int(ends.searchsorted(row, "right"))

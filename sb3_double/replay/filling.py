@@ -4,8 +4,6 @@ The log is cut into a stretch for each environment. A cut ends an n-step window 
 stretch is too short, it goes on with the first steps of the log.
 """
 
-from typing import Any
-
 import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 
@@ -28,7 +26,7 @@ def places_of(log: Log, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
 def fill(buffer: ReplayBuffer, log: Log) -> None:
     """The buffer must have room after its newest step."""
     n_envs, n_steps = buffer.n_envs, len(log.rewards)
-    steps: Any = slice(None)
+    steps: slice | np.ndarray = slice(None)
     if n_envs > 1:
         steps = np.arange(slots_needed(log, n_envs)).reshape(n_envs, -1).T.ravel() % n_steps
     states, ends, terminated = log.states()[steps], log.last_steps()[steps], log.terminations[steps]

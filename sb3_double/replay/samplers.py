@@ -1,10 +1,9 @@
 """Samplers. Each serves one stream of minibatches, and keeps an error per slot: 0 for a slot that is not its own."""
 
-from typing import Any
-
 import numpy as np
 
 from sb3_double.replay.tree import SumTree, Tree
+from sb3_double.validation import Values
 
 _SMALLEST_ERROR = 1e-6
 
@@ -45,11 +44,11 @@ class Sampler:
         """Proportional to the slots' probabilities."""
         return self._masses.leaves[slots]
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Values:
         """What `restore` needs beside the errors."""
         return {}
 
-    def restore(self, errors: np.ndarray, state: dict[str, Any]) -> None:
+    def restore(self, errors: np.ndarray, state: Values) -> None:
         self._set(np.arange(len(errors)), errors)
 
 
@@ -115,10 +114,10 @@ class Rank(_Prioritized):
             self._masses.fill(masses)
         return super().draw(count, rng)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Values:
         return {"sorted": self._sorted, "changes": self._changes}
 
-    def restore(self, errors: np.ndarray, state: dict[str, Any]) -> None:
+    def restore(self, errors: np.ndarray, state: Values) -> None:
         self._sorted = state["sorted"]
         super().restore(errors, state)
         self._changes, self._extent = state["changes"], len(errors)

@@ -44,7 +44,7 @@ class _Parts(dict):
     def __setitem__(self, key: str, values: ArrayLike) -> None:
         self[key][...] = values
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return dict, (dict(self),)
 
 

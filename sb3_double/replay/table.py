@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -130,7 +129,7 @@ def _numbers_in(cell: object) -> np.ndarray:
 
 def episodes_in(
     frame: pd.DataFrame, columns: Columns, parts: Mapping[str, spaces.Space], action_space: spaces.Space, masked: bool
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[dict[str, object]]:
     """Each episode also has the labels of its `rows`.
 
     :param parts: of an observation. A single array has the key "".

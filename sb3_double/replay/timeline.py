@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -241,7 +240,7 @@ class Timeline:
         sums = ((rewards if scale is None else scale(rewards)) * powers).cumsum(1).take(picks)
         return sums.astype(np.float32), spans.take(picks), discounts.take(last)
 
-    def observations(self, first_slots: np.ndarray, last_slots: np.ndarray) -> tuple[Any, Any]:
+    def observations(self, first_slots: np.ndarray, last_slots: np.ndarray) -> tuple[Observations, Observations]:
         """Copies of the observations before `first_slots` and after `last_slots`."""
         obs, next_obs = {}, {}
         for key, store in self.stores.items():

@@ -2,7 +2,7 @@
 
 import io
 import math
-from typing import IO, Any
+from typing import IO
 from zipfile import BadZipFile
 
 import numpy as np
@@ -12,6 +12,7 @@ from sb3_double.replay import TimelineReplayBuffer
 from sb3_double.replay.storage import ArrayStore, FrameStore
 from sb3_double.replay.timeline import Timeline
 from sb3_double.saving.archive import Reader, Writer
+from sb3_double.validation import Values
 
 # Frames are shared within a piece, so that saving never needs an index of all of them.
 _ROWS_PER_PIECE = 2048
@@ -23,13 +24,13 @@ def _pieces(size: int, piece_size: int) -> list[slice]:
     return [slice(start, min(start + piece_size, size)) for start in range(0, size, piece_size)]
 
 
-def _sampling(buffer: TimelineReplayBuffer) -> dict[str, Any]:
+def _sampling(buffer: TimelineReplayBuffer) -> dict[str, object]:
     return {"prioritized": buffer.prioritized, "partition": buffer.partition, "n_streams": buffer.n_streams}
 
 
-def write(archive: Writer, buffer: TimelineReplayBuffer) -> dict[str, Any]:
+def write(archive: Writer, buffer: TimelineReplayBuffer) -> dict[str, object]:
     timeline, piece_size = buffer.timeline, _ROWS_PER_PIECE * buffer.n_envs
-    size, layouts = timeline.size, dict[str, Any].fromkeys(timeline.stores)
+    size, layouts = timeline.size, Values.fromkeys(timeline.stores)
     for part, (key, store) in enumerate(timeline.stores.items()):
         if isinstance(store, FrameStore):
             layouts[key] = {"n_frames": store.n_frames, "stacked_last": store.stacked_last, "lz4": store.compress}
@@ -93,7 +94,7 @@ def _write_frames(archive: Writer, name: str, frames: np.ndarray) -> None:
             buffered.writelines(numbers)
 
 
-def read(archive: Reader, data: dict[str, Any], buffer: TimelineReplayBuffer) -> None:
+def read(archive: Reader, data: Values, buffer: TimelineReplayBuffer) -> None:
     timeline, size, columns = buffer.timeline, data["size"], dict(data["columns"])
     buffer.rng = data["generator"]
     if archive.format == 1:
@@ -138,7 +139,7 @@ def _frame_bytes(archive: Reader, timeline: Timeline, keys: list[str]) -> int:
     return sum(info.file_size for info in archive.zip.infolist() if info.filename.startswith(folders))
 
 
-def _read_observations(archive: Reader, data: dict[str, Any], part: int, key: str, timeline: Timeline) -> None:
+def _read_observations(archive: Reader, data: Values, part: int, key: str, timeline: Timeline) -> None:
     store = timeline.stores[key]
     if data["parts"][key] is None:
         with archive.open(f"observations/{part}") as member:
@@ -164,7 +165,7 @@ def _read_frames(archive: Reader, name: str, store: FrameStore, is_compressed: b
     return np.fromiter(frames, object, len(frames))[index]
 
 
-def _restore_sampling(buffer: TimelineReplayBuffer, data: dict[str, Any]) -> None:
+def _restore_sampling(buffer: TimelineReplayBuffer, data: Values) -> None:
     stored, timeline = data["sampling"], buffer.timeline
     if stored == _sampling(buffer):
         buffer.n_pending = data["n_pending"]

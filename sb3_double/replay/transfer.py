@@ -6,6 +6,7 @@ import numpy as np
 import torch as th
 
 from sb3_double.learning.batch import DEVICES_WITH_FLOAT64, Batch
+from sb3_double.learning.trees import Rows
 
 _ALIGNMENT = 16
 _CPU = th.device("cpu")
@@ -21,7 +22,7 @@ def to_device(arrays: list[np.ndarray], device: th.device | str) -> list[th.Tens
     return in_one_transfer(tensors, th.device(device))
 
 
-def as_batches(fields: dict[str, Any], device: th.device | str, count: int) -> list[Batch]:
+def as_batches(fields: dict[str, Rows], device: th.device | str, count: int) -> list[Batch]:
     """:param fields: arrays or dicts of arrays, each with the rows of so many batches"""
     arrays = [part for field in fields.values() for part in (field.values() if type(field) is dict else (field,))]
 

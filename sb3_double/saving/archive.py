@@ -7,10 +7,10 @@ import math
 import os
 import pickle
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import torch as th
@@ -18,6 +18,7 @@ from numpy.lib import format as npy
 
 from sb3_double.saving.atomic import replacing
 from sb3_double.saving.codec import decode, encode, refuse_withheld
+from sb3_double.validation import Values
 
 FORMAT = 3
 _RELEASE = version("sb3-double")
@@ -40,10 +41,10 @@ class Writer:
     def open(self, name: str) -> IO[bytes]:
         return self.zip.open(name, "w", force_zip64=True)
 
-    def values(self, name: str, values: dict[str, Any]) -> None:
+    def values(self, name: str, values: Mapping[str, object]) -> None:
         self.zip.writestr(name, json.dumps(encode(values, self._array), indent=1))
 
-    def weights(self, name: str, state_dict: dict[str, Any]) -> None:
+    def weights(self, name: str, state_dict: Mapping[str, object]) -> None:
         with self.open(f"{name}.pth") as member:
             th.save(state_dict, member)
 
@@ -96,7 +97,7 @@ class Reader:
         member.seek(start)
         return npy.read_array(member, allow_pickle=False)
 
-    def values(self, name: str, may_withhold: bool = False) -> dict[str, Any]:
+    def values(self, name: str, may_withhold: bool = False) -> Values:
         """:param may_withhold: the caller deals with code that is not trusted, which is otherwise an error"""
         with self.open(name) as member:
             stored = json.load(member)
@@ -106,10 +107,10 @@ class Reader:
             refuse_withheld(key, value)
         return values
 
-    def weights(self) -> dict[str, Any]:
+    def weights(self) -> Values:
         return {name.removesuffix(".pth"): self._weights(name) for name in self.zip.namelist() if name.endswith(".pth")}
 
-    def _weights(self, name: str) -> Any:
+    def _weights(self, name: str) -> object:
         with self.open(name) as member:
             content = io.BytesIO(member.read())
         try:
@@ -152,13 +153,13 @@ def with_suffix(path: str | os.PathLike[str], suffix: str) -> Path:
     return Path(path) if Path(path).suffix else Path(f"{os.fspath(path)}{suffix}")
 
 
-def name_of(stream: Any) -> str:
+def name_of(stream: object) -> str:
     return str(getattr(stream, "name", "The stream"))
 
 
 @contextlib.contextmanager
 def writing(file: File, suffix: str, kind: str) -> Iterator[Writer]:
-    destination: Any = contextlib.nullcontext(file)
+    destination: contextlib.AbstractContextManager[IO[bytes] | File] = contextlib.nullcontext(file)
     if isinstance(file, str | os.PathLike):
         destination = replacing(with_suffix(file, suffix))
     with destination as stream, zipfile.ZipFile(stream, "w") as archive:
@@ -169,7 +170,7 @@ def writing(file: File, suffix: str, kind: str) -> Iterator[Writer]:
 
 
 @contextlib.contextmanager
-def opened(file: File, suffix: str) -> Iterator[Any]:
+def opened(file: File, suffix: str) -> Iterator[io.BufferedIOBase]:
     if not isinstance(file, str | os.PathLike):
         yield file
         return

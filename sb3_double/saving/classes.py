@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 import torch as th
 from stable_baselines3.common.buffers import BaseBuffer
@@ -19,7 +18,7 @@ _ROLES = {
 }
 
 
-def require_proper_classes(arguments: dict[str, Any]) -> None:
+def require_proper_classes(arguments: dict[str, object]) -> None:
     """Or a file could have any imported module built, with arguments of its choice."""
     for name, base in _ROLES.items():
         if isinstance(kind := arguments.get(name), type) and not issubclass(kind, base):

@@ -21,6 +21,7 @@ from stable_baselines3.her import GoalSelectionStrategy
 from sb3_double.learning.objective import Sizes
 from sb3_double.saving.classes import LIBRARIES, NAMEABLE, find_class, public_module
 from sb3_double.schedules import ScaledProgress, StepSchedule
+from sb3_double.validation import Values
 
 Value = TypeVar("Value")
 
@@ -29,7 +30,7 @@ Value = TypeVar("Value")
 class Withheld:
     """Stands for code in a file that was not trusted."""
 
-    record: dict[str, Any]
+    record: dict[str, str]
     is_kept: bool = False
     """Whether saving passes the code on. Only code that the user gets to hear of may enter the user's own files."""
 
@@ -42,7 +43,7 @@ class Withheld:
         )
 
 
-def all_withheld(value: Any) -> Iterator[Withheld]:
+def all_withheld(value: object) -> Iterator[Withheld]:
     if isinstance(value, Withheld):
         yield value
     elif isinstance(value, dict | list | tuple | deque | set) or (type(value) is np.ndarray and value.dtype == object):
@@ -56,7 +57,7 @@ def keep_withheld(value: Value) -> Value:
     return value
 
 
-def refuse_withheld(name: str, value: Any) -> None:
+def refuse_withheld(name: str, value: object) -> None:
     for withheld in all_withheld(value):
         raise withheld.error(name)
 
@@ -65,18 +66,18 @@ def _discrete(n: int, start: int, dtype: str) -> spaces.Discrete:
     return spaces.Discrete(n, start=start) if dtype == "int64" else spaces.Discrete(n, start=start, dtype=dtype)
 
 
-def _generator(state: dict[str, Any]) -> np.random.Generator:
+def _generator(state: Values) -> np.random.Generator:
     generator = np.random.Generator(np.random.PCG64())
     generator.bit_generator.state = state
     return generator
 
 
-def _objects(items: list[Any], shape: list[int]) -> np.ndarray:
+def _objects(items: list[object], shape: list[int]) -> np.ndarray:
     return np.fromiter(items, object, len(items)).reshape(shape)
 
 
 # Kind: the exact type, its fields, and what builds it from them.
-_RECORDS: dict[str, tuple[type, Callable[[Any], dict[str, Any]], Callable[..., Any]]] = {
+_RECORDS: dict[str, tuple[type, Callable[[Any], Values], Callable[..., object]]] = {
     "tuple": (tuple, lambda x: {"items": list(x)}, lambda items: tuple(items)),
     "set": (set, lambda x: {"items": list(x)}, lambda items: set(items)),
     "deque": (deque, lambda x: {"iterable": list(x), "maxlen": x.maxlen}, deque),
@@ -111,7 +112,7 @@ _KINDS = {python_type: kind for kind, (python_type, _, _) in _RECORDS.items()}
 
 
 def encode(value: Any, write_array: Callable[[np.ndarray], str]) -> Any:
-    def each(item: Any) -> Any:
+    def each(item: object) -> Any:
         return encode(item, write_array)
 
     if isinstance(value, np.number | np.bool_):
@@ -141,7 +142,7 @@ def encode(value: Any, write_array: Callable[[np.ndarray], str]) -> Any:
     return {"$": "pickle", "name": getattr(value, "__name__", type(value).__name__), "pickle": _pickle(value)}
 
 
-def _pickle(value: Any) -> str:
+def _pickle(value: object) -> str:
     return base64.b64encode(cloudpickle.dumps(value)).decode()
 
 
@@ -164,11 +165,8 @@ def decode(stored: Any, read_array: Callable[[str], np.ndarray], trusted: bool) 
     if kind == "class" and (found := find_class(stored["module"], stored["name"])):
         return found
     if kind in ("class", "pickle"):
-        return (
-            cloudpickle.loads(base64.b64decode(stored["pickle"]))
-            if trusted and "pickle" in stored
-            else Withheld(stored)
-        )
+        may_open = trusted and "pickle" in stored
+        return cloudpickle.loads(base64.b64decode(stored["pickle"])) if may_open else Withheld(stored)
     fields = {key: decode(item, read_array, trusted) for key, item in stored.items() if key != "$"}
     if kind is None:
         return fields

@@ -11,7 +11,6 @@ from sb3_double.options import read_option
 
 DEFAULT_TIMESTEPS = 100_000
 
-Values = dict[str, Any]
 Origin = Literal["user", "preset", "default", "run"]
 
 

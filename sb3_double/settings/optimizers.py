@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import torch as th
 
@@ -12,7 +11,7 @@ from sb3_double.settings.draft import HasOptions
 MakeOptimizer = Callable[..., th.optim.Optimizer]
 
 
-def optimizer_of(settings: HasOptions) -> tuple[MakeOptimizer | None, dict[str, Any]]:
+def optimizer_of(settings: HasOptions) -> tuple[MakeOptimizer | None, dict[str, object]]:
     """Its class, unless that is left to the policy, and the arguments that were given for it."""
     kind = OPTIMIZERS.get(settings.optimizer, settings.optimizer) or settings.policy_kwargs.get("optimizer_class")
     return kind, settings.optimizer_kwargs or settings.policy_kwargs.get("optimizer_kwargs") or {}

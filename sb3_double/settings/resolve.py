@@ -13,7 +13,8 @@ from sb3_double.options import OPTIONS, read_option
 from sb3_double.replay import PrioritizedReplayBuffer
 from sb3_double.settings.conflicts import conflicts
 from sb3_double.settings.defaults import RULES
-from sb3_double.settings.draft import Choice, Draft, Origin, Plan, Rule, Task, Values
+from sb3_double.settings.draft import Choice, Draft, Origin, Plan, Rule, Task
+from sb3_double.validation import Values
 
 Layer = Mapping[str, Choice | Rule]
 

@@ -6,12 +6,11 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
 
 import torch as th
 
 from sb3_double.study.launch.launcher import Launcher
-from sb3_double.validation import InputError, one_line, whole
+from sb3_double.validation import InputError, Values, one_line, whole
 from sb3_double.zoo.yaml_input import parse_yaml
 
 # Each command imports its own modules, which take seconds.
@@ -101,7 +100,7 @@ def _pairs(option: str, items: list[str]) -> dict[str, str]:
     return pairs
 
 
-def _values(option: str, items: list[str]) -> dict[str, Any]:
+def _values(option: str, items: list[str]) -> dict[str, object]:
     return {name: parse_yaml(text, f"{option} {name}", name) for name, text in _pairs(option, items).items()}
 
 
@@ -114,7 +113,7 @@ def _parser() -> argparse.ArgumentParser:
         added.set_defaults(command=function)
         return added.add_argument
 
-    def several(metavar: str) -> dict[str, Any]:
+    def several(metavar: str) -> Values:
         return {"nargs": "+", "action": "extend", "default": [], "metavar": metavar}
 
     study = command(_study, "Train agents × tasks × seeds. The same command again goes on where it stopped.")

@@ -1,7 +1,7 @@
 """Many independent runs of one task, stepped together. States and actions are numbered from 0."""
 
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -91,17 +91,16 @@ def _coordinates(space: gym.Space) -> tuple[np.ndarray, np.ndarray]:
     """The first value and the number of values of each coordinate of an observation."""
     if isinstance(space, spaces.MultiDiscrete):
         return space.start.ravel(), space.nvec.ravel()
-    parts: Any = space.spaces if isinstance(space, spaces.Tuple) else [space]
-    if not all(isinstance(part, spaces.Discrete) for part in parts):
+    parts = space.spaces if isinstance(space, spaces.Tuple) else [space]
+    if len(discrete := [part for part in parts if isinstance(part, spaces.Discrete)]) < len(parts):
         raise TypeError(f"tabular learning needs Discrete, MultiDiscrete or Tuple-of-Discrete states, got {space}")
-    return np.array([part.start for part in parts]), np.array([part.n for part in parts])
+    return np.array([part.start for part in discrete]), np.array([part.n for part in discrete])
 
 
 def make_simulator(env: gym.Env, n_runs: int, rng: np.random.Generator) -> TableSimulator | CopySimulator:
     """Use the transition table only where it is known to tell the whole story."""
-    task: Any = env
-    time_limit = np.inf
-    while type(task) in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
+    task, time_limit = env, np.inf
+    while isinstance(task, gym.Wrapper) and type(task) in (TimeLimit, OrderEnforcing, PassiveEnvChecker):
         if isinstance(task, TimeLimit):
             time_limit = min(time_limit, task._max_episode_steps)  # noqa: SLF001
         task = task.env

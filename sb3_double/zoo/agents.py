@@ -4,7 +4,6 @@ import functools
 import importlib
 import inspect
 import pkgutil
-from typing import Any
 
 import torch as th
 from rl_zoo3 import exp_manager
@@ -13,7 +12,7 @@ from rl_zoo3.utils import ALGOS
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_double.agent.algorithm import ComposedDQN
-from sb3_double.validation import InputError, nearest_hint, one_line
+from sb3_double.validation import InputError, Values, nearest_hint, one_line
 from sb3_double.zoo.nesting import CLASS_KEYS
 from sb3_double.zoo.search import sample
 
@@ -70,13 +69,13 @@ def parent_name(algo: str) -> str:
     return next(shipped[base] for base in ALGOS[algo].__mro__ if base in shipped) if is_dotted(algo) else algo
 
 
-def own_preset(algo: str) -> dict[str, Any]:
+def own_preset(algo: str) -> Values:
     """The defaults that a subclass changes, which its parent's shipped settings must not undo."""
     preset, inherited = (getattr(ALGOS[name], "preset", {}) for name in (algo, parent_name(algo)))
     return {name: value for name, value in preset.items() if value != inherited.get(name, ...)}
 
 
-def own_keywords(algo: str) -> dict[str, Any]:
+def own_keywords(algo: str) -> dict[str, object]:
     """The arguments that a subclass adds to its parent's, with their defaults."""
     agent, parent = ALGOS[algo], ALGOS[parent_name(algo)]
     return {
@@ -88,7 +87,7 @@ def own_keywords(algo: str) -> dict[str, Any]:
     }
 
 
-def with_classes(arguments: dict[str, Any]) -> dict[str, Any]:
+def with_classes(arguments: Values) -> Values:
     """YAML can hold a class only as its name, such as `activation_fn: nn.Tanh`."""
     return {key: _find_class(key, value) if key in CLASS_KEYS else value for key, value in arguments.items()}
 

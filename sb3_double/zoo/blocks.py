@@ -11,7 +11,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from sb3_double.validation import InputError, nearest_hint
+from sb3_double.validation import InputError, Values, nearest_hint
 from sb3_double.zoo.nesting import flattened, with_setting
 from sb3_double.zoo.yaml_input import parse_yaml, read_limited
 
@@ -21,7 +21,7 @@ HYPERPARAMS = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() el
 
 _HORIZONS = {"exploration_steps", "exploration_fraction"}
 
-Block = dict[str, Any]
+Block = Values
 
 _parse_once = functools.lru_cache(maxsize=32)(parse_yaml)  # a study asks for each of its agents and tasks
 
@@ -31,7 +31,7 @@ def listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _own_blocks(config: str) -> dict[str, Any]:
+def _own_blocks(config: str) -> Values:
     if config.endswith(".py"):
         return runpy.run_path(config)["hyperparams"]
     if not config.lower().endswith((".yml", ".yaml")):
@@ -41,7 +41,7 @@ def _own_blocks(config: str) -> dict[str, Any]:
     return copy.deepcopy(blocks)
 
 
-def read_blocks(config: str, wanted: Sequence[str] = ()) -> dict[str, Any]:
+def read_blocks(config: str, wanted: Sequence[str] = ()) -> Values:
     """
     :param config: a YAML file, a Python file or a module, as after the Zoo's `-conf`
     :param wanted: names of blocks, best first. A mistyped one is refused, since a later one would take its place.

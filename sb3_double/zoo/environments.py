@@ -37,7 +37,7 @@ def policy_for(env_id: str, block: Block) -> str:
     return "CnnPolicy" if len(space.shape or ()) == 3 else "MlpPolicy"
 
 
-def atari_arguments(env_id: str, block: Block) -> dict[str, Any]:
+def atari_arguments(env_id: str, block: Block) -> Block:
     """The emulator's whole protocol. It skips no frames if a wrapper does, or a step would be 16 of them."""
     given = block.get("env_kwargs") or {}
     if _wrappers_skip_frames(env_id, block):

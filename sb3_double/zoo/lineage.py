@@ -2,7 +2,6 @@
 
 import hashlib
 from pathlib import Path
-from typing import Any
 
 import yaml
 from filelock import FileLock
@@ -11,6 +10,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import configure_logger
 
 from sb3_double.saving.archive import reading
+from sb3_double.validation import Values
 from sb3_double.zoo.blocks import Block
 
 EDITION = 3
@@ -24,17 +24,15 @@ class EarlierRun:
     def __init__(self, path: str, env_name: str) -> None:
         self.path = path
         with reading(path, "", ("model", "checkpoint")) as archive:
-            self.is_checkpoint, self.settings = (
-                archive.kind == "checkpoint",
-                archive.values("data", may_withhold=True)["settings"],
-            )
+            self.is_checkpoint = archive.kind == "checkpoint"
+            self.settings = archive.values("data", may_withhold=True)["settings"]
         folder = Path(path).parent / env_name
         self.config, self.args = read_record(folder / "config.yml"), read_record(folder / "args.yml")
 
     def changes(self, block: Block) -> set[str]:
         return {name for name in block | self.config if block.get(name) != self.config.get(name)} - {"n_timesteps"}
 
-    def handed_on(self, args: dict[str, Any], steps_done: int, is_same_run: bool) -> dict[str, Any]:
+    def handed_on(self, args: Values, steps_done: int, is_same_run: bool) -> Values:
         """The entries of `args.yml` that follow from this run. Equal pasts have an equal `history`."""
         history = self.args.get("history", self.args.get("trained_agent", self.path))
         entries = {
@@ -49,11 +47,11 @@ class EarlierRun:
         return entries | {"history": hashlib.sha256(past.encode()).hexdigest()[:16]}
 
 
-def read_record(path: Path) -> dict[str, Any]:
+def read_record(path: Path) -> Values:
     return dict(yaml.load(path.read_bytes(), yaml.UnsafeLoader)) if path.is_file() else {}  # it has Python's tags
 
 
-def plain_arguments(model: BaseAlgorithm, names: set[str]) -> dict[str, Any]:
+def plain_arguments(model: BaseAlgorithm, names: set[str]) -> dict[str, object]:
     """With these filled in, a run that states a default equals one that leaves it out."""
     values = {name: getattr(model, name, None) for name in names - {"tensorboard_log"}}
     return {name: value for name, value in values.items() if type(value) in (bool, str) or name in _SAME_ON_ANY_BUDGET}

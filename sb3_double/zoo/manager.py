@@ -60,7 +60,7 @@ class Manager(ExperimentManager):
         if self._earlier and self._earlier.is_checkpoint and self._earlier.settings["seed"] is not None:
             self.seed = self.args.seed = self._earlier.settings["seed"]
 
-    def block(self, added_wrappers: Sequence[Any] = ()) -> Block:
+    def block(self, added_wrappers: Sequence[object] = ()) -> Block:
         """The file's settings for this task, with the command line's changes."""
         block, env_id = self._block_in_file(), self.env_name.gym_id
         if self.storage and self.study_name and self.trial_id is not None:
@@ -104,7 +104,7 @@ class Manager(ExperimentManager):
         kept = {name: value for name, value in earlier.config.items() if name in agents_own}
         return overridden(kept, {name: block[name] for name in block if self._has_config or name not in agents_own})
 
-    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+    def read_hyperparameters(self) -> tuple[Block, Block]:
         block = stacked_before_normalizing(self.block()) if is_ours(self.algo) else self.block()
         if "n_timesteps" not in block:
             raise ValueError(f"Set n_timesteps in {self.config}, or pass -n.")
@@ -118,7 +118,7 @@ class Manager(ExperimentManager):
         copied = {name: dict(value) if isinstance(value, dict) else value for name, value in block.items()}
         return copied | {"env_kwargs": self.args.env_kwargs}, OrderedDict(sorted(block.items()))
 
-    def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> tuple[Any, ...]:
+    def _preprocess_hyperparams(self, hyperparams: Block) -> tuple[Any, ...]:
         rate = hyperparams.get("learning_rate")
         schedule = {"learning_rate": hyperparams.pop("learning_rate")} if callable(rate) else {}  # the Zoo refuses one
         for name in hyperparams.keys() & _SCHEDULES:
@@ -180,7 +180,7 @@ class Manager(ExperimentManager):
         self.params_path = f"{self.save_path}/{self.env_name}"
         super().create_log_folder()
 
-    def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
+    def setup_experiment(self) -> tuple[BaseAlgorithm, Block] | None:
         require_device(self.device)
         result = super().setup_experiment()
         if result is None:
@@ -192,10 +192,10 @@ class Manager(ExperimentManager):
         self._record(*result)
         return result
 
-    def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
+    def _save_config(self, saved_hyperparams: Block) -> None:
         """`_record` does this, once the model can tell what is trained."""
 
-    def _record(self, model: BaseAlgorithm, config: dict[str, Any]) -> None:
+    def _record(self, model: BaseAlgorithm, config: Block) -> None:
         args, earlier = vars(self.args), self._earlier
         args.setdefault("edition", EDITION)
         args["arguments"] = plain_arguments(model, set(NAMES)) if is_ours(self.algo) else {}
@@ -212,7 +212,7 @@ class Manager(ExperimentManager):
         with contextlib.suppress(UnicodeEncodeError):  # it ends with the command line, in the system's encoding
             super()._save_config(config)
 
-    def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
+    def _load_pretrained_agent(self, hyperparams: Block, env: VecEnv) -> BaseAlgorithm:
         agent, earlier = ALGOS[self.algo], self._earlier
         assert earlier is not None and issubclass(agent, ComposedDQN)
         if "policy" in self._changes & earlier.config.keys():

@@ -9,7 +9,9 @@ import numpy as np
 from stable_baselines3.common.monitor import ResultsWriter
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
+from sb3_double.learning.trees import Rows
 from sb3_double.native_atari import EMULATOR_SETTINGS, NativeAtariVecEnv
+from sb3_double.validation import Values
 from sb3_double.zoo.blocks import Block, listed
 from sb3_double.zoo.seeds import spread
 
@@ -18,9 +20,11 @@ _DEFAULTS = {"screen_size": 84, "frame_skip": 4, "noop_max": 30, "terminal_on_li
 _FIRE = 1
 
 
-def twin_arguments(env_id: str, block: Block) -> dict[str, Any] | None:
+def twin_arguments(env_id: str, block: Block) -> Values | None:
     """For `NativeTwin`, or None if the block asks for anything that it would leave out."""
-    wrappers: list[Any] = [{each: {}} if isinstance(each, str) else each for each in listed(block.get("env_wrapper"))]
+    wrappers: list[object] = [
+        {each: {}} if isinstance(each, str) else each for each in listed(block.get("env_wrapper"))
+    ]
     if len(wrappers) != 1 or not isinstance(wrappers[0], dict) or _WRAPPER not in wrappers[0]:
         return None
     spec, options = gym.spec(env_id), _DEFAULTS | wrappers[0][_WRAPPER]
@@ -46,10 +50,10 @@ class NativeTwin(NativeAtariVecEnv):
         self._arguments = arguments
         self.observation_space = gym.spaces.Box(0, 255, (arguments["img_height"], arguments["img_width"], 1), np.uint8)
         self._has_fire = self.vector.ale.get_action_set()[_FIRE].name == "FIRE"  # type: ignore[attr-defined]
-        header: Any = {"t_start": self._started_at, "env_id": env_id}
+        header: dict[str, float | str] = {"t_start": self._started_at, "env_id": env_id}
         self._log = ResultsWriter(str(Path(log_folder, "0")), header) if log_folder else None
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> "NativeTwin":
+    def __deepcopy__(self, memo: dict[int, object]) -> "NativeTwin":
         return NativeTwin(self.env_id, self.num_envs, None, **self._arguments)
 
     def seed(self, seed: int | None = None) -> Sequence[int | None]:
@@ -64,7 +68,7 @@ class NativeTwin(NativeAtariVecEnv):
         super().step_async(np.where(self._is_starting & self._has_fire, _FIRE, actions))
 
     def step_wait(self) -> VecEnvStepReturn:
-        frames: Any
+        frames: Rows
         frames, rewards, dones, infos = super().step_wait()
         self._is_starting = dones.copy()
         for info in (infos[env] for env in dones.nonzero()[0]):

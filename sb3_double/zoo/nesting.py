@@ -3,11 +3,13 @@
 import ast
 from typing import Any
 
+from sb3_double.validation import Values
+
 CLASS_KEYS = ("activation_fn", "features_extractor_class", "optimizer_class", "replay_buffer_class")
 """Their values are classes, which YAML can hold only as names."""
 
 
-def with_setting(settings: dict[str, Any], name: str, value: object) -> dict[str, Any]:
+def with_setting(settings: Values, name: str, value: object) -> Values:
     """A copy with one value changed, and its neighbours kept."""
     outer, _, inner = name.partition(".")
     if not inner:
@@ -18,9 +20,9 @@ def with_setting(settings: dict[str, Any], name: str, value: object) -> dict[str
     return settings | {outer: with_setting(present if isinstance(present, dict) else {}, inner, value)}
 
 
-def flattened(settings: dict[Any, Any]) -> dict[str, Any]:
+def flattened(settings: dict[Any, Any]) -> Values:
     """Each innermost value under its dotted name."""
-    flat: dict[str, Any] = {}
+    flat: Values = {}
     for name, value in settings.items():
         if isinstance(value := as_mapping(value), dict):
             flat |= {f"{name}.{inner}": item for inner, item in flattened(value).items()}

@@ -31,7 +31,7 @@ def for_our_agents_too(get_model_path: FindModel) -> FindModel:
 
     @functools.wraps(get_model_path)
     def find(
-        exp_id: int, folder: str, algo: str, env_name: EnvironmentName, *args: Any, **kwargs: Any
+        exp_id: int, folder: str, algo: str, env_name: EnvironmentName, *args: object, **kwargs: object
     ) -> tuple[str, str, str]:
         found, frame = get_model_path(exp_id, folder, algo, env_name, *args, **kwargs), inspect.currentframe()
         command = frame.f_back.f_globals if frame and frame.f_back else {}

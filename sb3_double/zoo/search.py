@@ -4,8 +4,6 @@ Each parameter is an argument of the agent under its own name, and a number, so 
 can go straight into a YAML block or after `--hyperparams`. Ranges are wide enough for small tasks and for Atari.
 """
 
-from typing import Any
-
 from optuna import Trial
 
 from sb3_double.agent.algorithm import ComposedDQN
@@ -18,8 +16,8 @@ _OF_ENSEMBLES: dict[str, list[float]] = {
 
 
 def sample(
-    agent: type[ComposedDQN], trial: Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]
-) -> dict[str, Any]:
+    agent: type[ComposedDQN], trial: Trial, n_actions: int, n_envs: int, additional_args: dict[str, object]
+) -> dict[str, object]:
     """After the agent come the arguments of the Zoo's own samplers."""
     trial.suggest_float("learning_rate", 3e-5, 5e-3, log=True)
     trial.suggest_categorical("batch_size", [32, 64, 128])

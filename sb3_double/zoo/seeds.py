@@ -7,6 +7,8 @@ from typing import Any
 
 import gymnasium as gym
 
+from sb3_double.learning.trees import Info
+
 # Neighbouring Fibonacci numbers: two multiples of the stride that are k strides apart differ by 2.6e8 / k or more.
 _STRIDE, _N_SEEDS = 433_494_437, 701_408_733
 FIRST_EVALUATION_SEED = 2**30
@@ -24,7 +26,7 @@ class OwnSeeds(gym.Wrapper):
         super().__init__(env)
         self._run_seed, self._lowest = run_seed, lowest
 
-    def reset(self, *, seed: int | None = None, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, **kwargs: Any) -> tuple[object, Info]:
         if seed is not None:
             seed = self._lowest + spread(seed - self._run_seed, self._run_seed)
         return self.env.reset(seed=seed, **kwargs)

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from rich.progress import Progress
 
@@ -23,7 +22,7 @@ class Launcher:
     """:param slurm: submitit's parameters, or None for local processes"""
 
     jobs: int | None = None
-    slurm: dict[str, Any] | None = None
+    slurm: dict[str, object] | None = None
     device: str = "auto"
     threads: int = 1
 

@@ -7,11 +7,11 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from multiprocessing.context import BaseContext
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 _SLOW_IMPORTS = ["sb3_double.study.run.training", "torch._dynamo"]  # torch imports the latter for its first optimizer
 _CAN_FORK = sys.platform == "linux"  # the system libraries of macOS crash after a fork
@@ -69,7 +69,7 @@ def note_exit(process: BaseProcess, work: Work) -> None:
         work.died(f"Its process {cause}" + (", perhaps for lack of memory." if code == -9 else "."))
 
 
-def _work_in_child(work: Work, lifelines: Sequence[Any]) -> None:
+def _work_in_child(work: Work, lifelines: Sequence[Connection]) -> None:
     # Ctrl-C and SLURM's warning reach every process. The parent answers both by asking it to stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if hasattr(signal, "SIGUSR2"):
@@ -84,7 +84,7 @@ def _work_in_child(work: Work, lifelines: Sequence[Any]) -> None:
     work()
 
 
-def _stop_with_parent(lifelines: Sequence[Any]) -> None:
+def _stop_with_parent(lifelines: Sequence[Connection]) -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
     wait([parent.sentinel, *lifelines])

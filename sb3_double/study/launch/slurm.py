@@ -10,16 +10,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any
 
 import submitit
 from submitit.helpers import DelayedSubmission
 
 from sb3_double.study.launch.processes import Work, note_exit, start
 from sb3_double.study.plan.runs import read_json, write_json
-from sb3_double.validation import InputError, one_line, whole
+from sb3_double.validation import InputError, Values, one_line, whole
 
-_DEFAULTS: dict[str, Any] = {"job_name": "sb3-double", "time": 240, "signal_delay_s": 120, "stderr_to_stdout": True}
+_DEFAULTS: Values = {"job_name": "sb3-double", "time": 240, "signal_delay_s": 120, "stderr_to_stdout": True}
 _MAX_TIMEOUTS = 100
 _MAX_ARRAY = 1000  # SLURM's default limit
 _MEMORY_MARGIN = 1.5
@@ -65,7 +64,7 @@ class Job:
 
 
 def run_on_slurm(
-    works: Sequence[Work], root: Path, parameters: dict[str, Any], memory: int, show_progress: Callable[[], None]
+    works: Sequence[Work], root: Path, parameters: Values, memory: int, show_progress: Callable[[], None]
 ) -> None:
     """Submit what is not in the queue yet, and wait for all of it. The jobs outlive this process."""
     for command in ("sbatch", "squeue", "srun"):

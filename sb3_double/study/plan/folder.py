@@ -5,13 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from sb3_double.study.plan.runs import Cell, read_json, write_json
 from sb3_double.study.plan.values import comparable, shown
-from sb3_double.validation import InputError
+from sb3_double.validation import InputError, Values
 
 FORMAT = 2
 MANIFEST = "study.json"
@@ -29,7 +28,7 @@ def claimed(root: Path) -> Iterator[None]:
         yield
 
 
-def read_numbered(path: Path) -> dict[str, Any]:
+def read_numbered(path: Path) -> Values:
     content = read_json(path)
     number = content.get("format") if isinstance(content, dict) else None
     if not isinstance(number, int):
@@ -55,7 +54,7 @@ def write_cells(root: Path, cells: list[Cell]) -> None:
 
 def cells_to_run(root: Path, cells: list[Cell]) -> list[Cell]:
     """These cells as the folder will hold them. Where an earlier edition has runs, those seeds stay with it."""
-    places: dict[Any, str] = {}
+    places: dict[object, str] = {}
     stored, found = defaultdict(list), []
     for old in read_cells(root):
         places |= dict.fromkeys(_marks(old), old.folder)
@@ -84,7 +83,7 @@ def cells_to_run(root: Path, cells: list[Cell]) -> list[Cell]:
     return [cell for cell in found if cell.seeds]
 
 
-def _marks(cell: Cell) -> list[Any]:
+def _marks(cell: Cell) -> list[object]:
     """What tells that a stored cell is this one, best first. A setting that joins a sweep changes only the name."""
     return [(cell.agent, cell.task, cell.algo, cell.env), (cell.entries, shown(cell.identity)), cell.folder.lower()]
 
@@ -106,7 +105,7 @@ def joined_with_stored(root: Path, cells: list[Cell]) -> list[Cell]:
     return joined
 
 
-def changes_since(identity: dict[str, Any], cell: Cell, is_earlier: bool) -> str:
+def changes_since(identity: Values, cell: Cell, is_earlier: bool) -> str:
     """What the user has changed. Between editions the shipped settings change too, and that is not the user's doing."""
     new = cell.identity
     if is_earlier:
@@ -117,8 +116,8 @@ def changes_since(identity: dict[str, Any], cell: Cell, is_earlier: bool) -> str
     return differences(identity, new)
 
 
-def differences(old: dict[str, Any], new: dict[str, Any]) -> str:
-    def told(settings: dict[str, Any], name: str) -> str:
+def differences(old: Values, new: Values) -> str:
+    def told(settings: Values, name: str) -> str:
         return repr(settings[name]) if name in settings else "unset"
 
     changed = [name for name in old | new if comparable(old.get(name, ...)) != comparable(new.get(name, ...))]

@@ -9,7 +9,7 @@ from typing import Any
 
 from sb3_double.saving.atomic import replacing
 from sb3_double.study.plan.values import suffixes
-from sb3_double.validation import InputError
+from sb3_double.validation import InputError, Values
 
 RECORD = "run.json"
 LOG = "log.txt"
@@ -34,12 +34,12 @@ class Cell:
     algo: str
     env: str
     folder: str
-    settings: dict[str, Any]
-    evaluation: dict[str, Any]
+    settings: Values
+    evaluation: Values
     seeds: list[int]
     edition: int = 1
     given: list[str] | None = None
-    swept: dict[str, Any] = field(default_factory=dict)
+    swept: dict[str, object] = field(default_factory=dict)
 
     @property
     def entries(self) -> tuple[str, str]:
@@ -52,7 +52,7 @@ class Cell:
         return self.settings["n_timesteps"]
 
     @property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> Values:
         """Everything that a result depends on, but the seed."""
         evaluation = {f"evaluation.{name}": value for name, value in self.evaluation.items()}
         edition = {"edition": self.edition} if self.edition > 1 else {}
@@ -79,9 +79,9 @@ class Record:
     resumed_at: list[int] = field(default_factory=list)
     versions: list[dict[str, str]] = field(default_factory=list)
     devices: list[str] = field(default_factory=list)
-    arguments: dict[str, Any] = field(default_factory=dict)
-    evaluations: list[dict[str, Any]] = field(default_factory=list)
-    training: list[dict[str, Any]] = field(default_factory=list)
+    arguments: Values = field(default_factory=dict)
+    evaluations: list[Values] = field(default_factory=list)
+    training: list[Values] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

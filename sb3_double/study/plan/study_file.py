@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import gymnasium as gym
 from huggingface_sb3 import EnvironmentName
@@ -20,7 +20,7 @@ from sb3_double.study.plan.imports import Imports
 from sb3_double.study.plan.runs import Cell
 from sb3_double.study.plan.sweep import combinations, count_combinations, joined, read_sweep
 from sb3_double.study.plan.values import label, shown, suffixes
-from sb3_double.validation import InputError, Real, Whole, nearest_hint, one_line, read, require_known, whole
+from sb3_double.validation import InputError, Real, Values, Whole, nearest_hint, one_line, read, require_known, whole
 from sb3_double.zoo.agents import is_dotted, is_ours
 from sb3_double.zoo.blocks import decides, listed, replaces
 from sb3_double.zoo.lineage import EDITION
@@ -34,7 +34,7 @@ _MAX_SEED = 2**31 - 1
 _ATARI_EPSILON = 0.001
 _LAYER_KEYS = ("n_timesteps", "conf", "hyperparams", "env_kwargs", "env_wrapper", "evaluation", "sweep")
 _Count = Annotated[Whole, Field(ge=1, le=10_000)]
-_EVALUATION: dict[str, tuple[Any, Any]] = {  # each key's type and default
+_EVALUATION: dict[str, tuple[object, object]] = {  # each key's type and default
     "points": (_Count, 20),
     "episodes": (_Count, 10),
     "final_episodes": (_Count, 30),
@@ -44,14 +44,14 @@ _EVALUATION: dict[str, tuple[Any, Any]] = {  # each key's type and default
     "env_kwargs": (Annotated[dict, BeforeValidator(lambda value: value or {})], None),
 }
 
-Layer = dict[str, Any]
+Layer = Values
 
 
 @dataclass(frozen=True)
 class Plan:
     cells: list[Cell]
     imports: Imports
-    slurm: dict[str, Any]
+    slurm: Values
     tensorboard: bool
 
 
@@ -121,7 +121,7 @@ def _text(what: str, value: object) -> str:
     return value
 
 
-def _mapping(what: str, value: object) -> dict[str, Any]:
+def _mapping(what: str, value: object) -> Values:
     if not isinstance(value, dict | None):
         raise InputError(f"{what} must consist of `key: value` lines, not {value!r:.60}.")
     return value or {}
@@ -163,7 +163,7 @@ def _seeds(value: object, n_cells: int) -> list[int]:
     return sorted(seeds)
 
 
-def _cell(layers: list[Layer], swept: dict[str, Any], seeds: list[int], home: Path) -> Cell:
+def _cell(layers: list[Layer], swept: dict[str, object], seeds: list[int], home: Path) -> Cell:
     """:param layers: the top level of the file, the task's entry and the agent's"""
     _, task, agent = layers
     algo, env = agent["algo"], task["env"]
@@ -187,7 +187,7 @@ def _cell(layers: list[Layer], swept: dict[str, Any], seeds: list[int], home: Pa
     return Cell(names[0], names[1], algo, env, folder, settings, evaluation, seeds, edition, given, swept)
 
 
-def _as_layer(swept: dict[str, Any]) -> Layer:
+def _as_layer(swept: dict[str, object]) -> Layer:
     own = {name: swept[name] for name in swept.keys() & {"n_timesteps", "env_kwargs", "env_wrapper", "evaluation"}}
     rest = {
         name: swept[name] for name in swept if name not in own and not name.startswith(("env_kwargs.", "evaluation."))
@@ -213,7 +213,7 @@ def _merged(layers: list[Layer], home: Path) -> Layer:
     return merged
 
 
-def _folder(agent: Layer, task: Layer, swept: dict[str, Any]) -> str:
+def _folder(agent: Layer, task: Layer, swept: dict[str, object]) -> str:
     folder = f"{agent['algo']}/{EnvironmentName(task['env'])}"
     names = [slug(agent["name"]), *([slug(task["name"])] if task["name"] != task["env"] else [])]
     if swept:  # the checksum tells apart values that a short file name cannot
@@ -221,7 +221,7 @@ def _folder(agent: Layer, task: Layer, swept: dict[str, Any]) -> str:
     return folder if len(names) == 1 and agent["name"] == agent["algo"] else f"variants/{'@'.join(names)}/{folder}"
 
 
-def _block(algo: str, env: str, merged: Layer) -> dict[str, Any]:
+def _block(algo: str, env: str, merged: Layer) -> Values:
     """The settings that the Zoo would train with. Stock algorithms get our manager's mended lookup too."""
     if (conf := merged["conf"]) and conf.suffix.lower() not in (".yml", ".yaml"):
         raise InputError(f"conf must be a .yml or .yaml file, not {conf}.")
@@ -238,7 +238,7 @@ def slug(name: str) -> str:
     return f"_{text}" if re.match(r"(?i)(con|prn|aux|nul|com\d|lpt\d)(\.|$)", text) else text
 
 
-def _evaluation(given: dict[str, Any], env: str, n_timesteps: int) -> dict[str, Any]:
+def _evaluation(given: Values, env: str, n_timesteps: int) -> Values:
     for key in given:
         require_known("key of evaluation", key, _EVALUATION)
     given = ({"epsilon": _ATARI_EPSILON} if ExperimentManager.is_atari(env) else {}) | given

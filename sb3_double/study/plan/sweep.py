@@ -2,14 +2,13 @@
 
 import itertools
 import math
-from typing import Any
 
-from sb3_double.validation import InputError
+from sb3_double.validation import InputError, Values
 from sb3_double.zoo.blocks import decides, listed, replaces
 
 MAX_COMBINATIONS = 1000
 
-Sweep = dict[str, list[Any]]
+Sweep = dict[str, list[object]]
 
 
 def read_sweep(content: object, prefix: str = "") -> Sweep:
@@ -30,7 +29,7 @@ def read_sweep(content: object, prefix: str = "") -> Sweep:
     return sweep
 
 
-def joined(layers: list[dict[str, Any]]) -> Sweep:
+def joined(layers: list[Values]) -> Sweep:
     """A later layer overrides an earlier one's sweep of a setting, with values of its own or with a fixed one."""
     sweep: Sweep = {}
     for layer in layers:
@@ -49,5 +48,5 @@ def count_combinations(sweep: Sweep) -> int:
     return count
 
 
-def combinations(sweep: Sweep) -> list[dict[str, Any]]:
+def combinations(sweep: Sweep) -> list[dict[str, object]]:
     return [dict(zip(sweep, values, strict=True)) for values in itertools.product(*sweep.values())]

@@ -2,7 +2,6 @@
 
 import json
 import math
-from typing import Any
 
 from sb3_double.validation import to_number
 
@@ -29,7 +28,7 @@ def shown(value: object) -> str:
     return json.dumps(value, sort_keys=True, ensure_ascii=False, default=str)
 
 
-def label(swept: dict[str, Any]) -> str:
+def label(swept: dict[str, object]) -> str:
     return ", ".join(f"{name}={shown(swept[name])}" for name in sorted(swept))
 
 
@@ -38,7 +37,7 @@ def changes_the_task(name: str) -> bool:
     return "env_kwargs" in name.split(".")[:2]
 
 
-def suffixes(swept: dict[str, Any]) -> tuple[str, str]:
+def suffixes(swept: dict[str, object]) -> tuple[str, str]:
     """What these swept values add to the name of the agent, and to that of the task."""
     agent, task = (label({k: v for k, v in swept.items() if changes_the_task(k) == side}) for side in (False, True))
     return f" ({agent})" if agent else "", f" ({task})" if task else ""

@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rl_zoo3.utils import ALGOS
 
@@ -25,7 +25,7 @@ class Differences(NamedTuple):
     values: dict[str, dict[str, str]]
 
 
-def in_effect(algo: str, *layers: dict[str, Any]) -> dict[str, Any]:
+def in_effect(algo: str, *layers: dict[str, object]) -> dict[str, object]:
     """Each setting under its dotted name. A later layer wins, unless it leaves the setting to the agent."""
     settings = _ZOO_DEFAULTS | _stock_defaults(algo)
     for layer in layers:
@@ -38,14 +38,14 @@ def in_effect(algo: str, *layers: dict[str, Any]) -> dict[str, Any]:
 
 
 @functools.cache
-def _stock_defaults(algo: str) -> dict[str, Any]:
+def _stock_defaults(algo: str) -> dict[str, object]:
     if algo in AGENTS or is_dotted(algo) or algo not in ALGOS:
         return {}
     parameters = inspect.signature(ALGOS[algo]).parameters.values()
     return {each.name: each.default for each in parameters if isinstance(each.default, int | float | str)}
 
 
-def find_differences(settings: dict[str, dict[str, list[dict[str, Any]]]]) -> list[Differences]:
+def find_differences(settings: dict[str, dict[str, list[dict[str, object]]]]) -> list[Differences]:
     """:param settings: by task and agent, those of each of its variants. Tasks with equal differences are joined."""
     tasks, tables = defaultdict(list), {}
     for task, agents in settings.items():
@@ -66,5 +66,5 @@ def _switched_off(name: str) -> str:
     return "false" if option is None or option.default is True else shown(option.default)
 
 
-def _cell(settings: dict[str, Any], name: str) -> str:
+def _cell(settings: dict[str, object], name: str) -> str:
     return _UNSET if settings.get(name) in (None, "null") else shown(settings[name])

@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType
 
 from sb3_double.statistics import Estimate, Line
+from sb3_double.validation import Values
 
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a $ in a name is a dollar sign
@@ -29,9 +30,9 @@ COLOURS = matplotlib.color_sequences["tab10"]
 _DASHES = ("-", "--", ":", "-.")
 _ROW_INCHES, _LETTER_INCHES = 0.19, 0.068
 _LABEL_LETTERS = 90
-_LEFT_OF_AXIS: dict[str, Any] = {"ha": "right", "va": "center"}
+_LEFT_OF_AXIS: Values = {"ha": "right", "va": "center"}
 
-Styles = dict[str, dict[str, Any]]
+Styles = dict[str, Values]
 Size = tuple[float, float]
 Row = tuple[str, ColorType, Estimate]
 

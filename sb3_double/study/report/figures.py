@@ -3,7 +3,7 @@
 import math
 import textwrap
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,6 +23,7 @@ _BIAS = "Overestimation (predicted − actual)"
 _FAINT = {"linewidth": 0.8, "alpha": 0.7}
 
 Panels = dict[str, dict[str, Line]]
+Panel = TypeVar("Panel")
 Finish = Callable[[Axes], None]
 
 
@@ -174,7 +175,7 @@ def _groups(analysis: Analysis) -> list[list[str]]:
     return [[analysis.baseline, *others[first : first + size]] for first in range(0, len(others), size)]
 
 
-def _pages(panels: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+def _pages(panels: dict[str, Panel]) -> Iterator[tuple[str, dict[str, Panel]]]:
     """What a page adds to the figure's name, and its panels."""
     items = list(panels.items())
     for page, first in enumerate(range(0, len(items), _MAX_PANELS), 1):

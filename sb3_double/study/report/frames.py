@@ -1,7 +1,6 @@
 """The runs and their curves as data frames, and any table as a CSV file."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +9,7 @@ from sb3_double.study.plan.values import comparable, label, shown
 from sb3_double.study.report.analysis import Analysis
 from sb3_double.study.report.results import BIAS, SCORE, SECONDS, Result
 
-Row = dict[str, Any]
+Row = dict[str, object]
 
 _OWN_COLUMNS = (
     *("agent", "task", "variant", "seed", "state", "timesteps", SCORE, "normalised_score", BIAS, SECONDS, "folder"),

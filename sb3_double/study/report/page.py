@@ -4,7 +4,6 @@ import base64
 import io
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import matplotlib
@@ -21,7 +20,7 @@ from sb3_double.study.report.frames import as_csv, curve_table, run_table
 from sb3_double.study.report.scales import HUMAN
 from sb3_double.study.report.selection import Choices
 from sb3_double.study.report.sweeps import best_settings
-from sb3_double.validation import InputError
+from sb3_double.validation import InputError, Values
 
 _DPI = 150
 _LISTING = ".written.json"
@@ -75,11 +74,11 @@ def write_report(folders: list[Path], out: Path, choices: Choices) -> Path:
     return out / "index.html"
 
 
-def _rendered(drawings: Iterable[Drawing], files: dict[str, bytes]) -> list[dict[str, Any]]:
+def _rendered(drawings: Iterable[Drawing], files: dict[str, bytes]) -> list[dict[str, object]]:
     """Add each figure to `files`, and return what the page shows of it."""
     shown = []
     for name, title, caption, figure, is_detail in drawings:
-        options: dict[str, Any] = {"png": {"dpi": _DPI}, "pdf": {"metadata": {"CreationDate": None}}}
+        options: dict[str, Values] = {"png": {"dpi": _DPI}, "pdf": {"metadata": {"CreationDate": None}}}
         for kind, keywords in options.items():
             figure.savefig(content := io.BytesIO(), format=kind, **keywords)
             files[f"figures/{name}.{kind}"] = content.getvalue()

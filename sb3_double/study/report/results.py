@@ -18,7 +18,7 @@ from sb3_double.study.plan.runs import RECORD, Run
 from sb3_double.study.plan.values import suffixes
 from sb3_double.study.report.differences import in_effect
 from sb3_double.study.report.variants import name_variants
-from sb3_double.validation import InputError, one_line
+from sb3_double.validation import InputError, Values, one_line
 from sb3_double.zoo.agents import is_dotted
 
 _ZOO_CHOICES = ("conf_file", "n_timesteps", "env_kwargs", "eval_env_kwargs")
@@ -54,10 +54,10 @@ class Result:
     curves: dict[str, Curve] = field(default_factory=dict)
     flags: dict[int, list[str]] = field(default_factory=dict)
     metric: str = SCORE
-    swept: dict[str, Any] = field(default_factory=dict)
-    in_effect: dict[str, Any] = field(default_factory=dict)
+    swept: dict[str, object] = field(default_factory=dict)
+    in_effect: dict[str, object] = field(default_factory=dict)
     settings: Any = None
-    choices: dict[str, Any] = field(default_factory=dict)
+    choices: dict[str, object] = field(default_factory=dict)
     edition: int = 1
     """Of our agents' defaults."""
     is_stale: bool = False
@@ -190,11 +190,11 @@ def _from_zoo(args_file: Path) -> Result:
     return result
 
 
-def _mapping(value: object) -> dict[str, Any]:
+def _mapping(value: object) -> Values:
     return value if isinstance(value, dict) else {}
 
 
-def _note_edition(result: Result, algo: str, edition: int, settings: dict[str, Any]) -> None:
+def _note_edition(result: Result, algo: str, edition: int, settings: Values) -> None:
     result.edition = edition if algo in AGENTS or is_dotted(algo) else 1
     result.n_shared_seeds = int(float(settings.get("n_envs", 1))) if edition == 1 else 1
 
@@ -206,7 +206,7 @@ class _TextLoader(yaml.BaseLoader):
 _TextLoader.add_multi_constructor("tag:yaml.org,2002:python/name:", lambda loader, name, node: name)
 
 
-def _read_zoo_yaml(path: Path) -> dict[str, Any]:
+def _read_zoo_yaml(path: Path) -> Values:
     content = yaml.load(path.read_bytes(), _TextLoader)
     return content if isinstance(content, dict) else dict(content[0])
 

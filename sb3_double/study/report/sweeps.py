@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -75,7 +75,7 @@ class Best(NamedTuple):
     task: str
     agent: str
     variant: str
-    swept: dict[str, Any]
+    swept: dict[str, object]
     picked_on: list[str]
     scored_on: list[str]
     estimate: Estimate

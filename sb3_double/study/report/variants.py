@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from sb3_double.study.plan.values import comparable
 
@@ -29,7 +29,7 @@ def _number_variants(runs: list["Result"]) -> None:
     tasks = _grouped(speakers, lambda run: run.task)
     varied = sorted({name for task in tasks for name in _differing([run.choices for run in task])})
 
-    def chosen(run: "Result") -> list[Any]:
+    def chosen(run: "Result") -> list[object]:
         return [run.choices.get(name) for name in varied]
 
     same_command = {
@@ -47,7 +47,7 @@ def _number_variants(runs: list["Result"]) -> None:
             run.agent += f" (settings {index + 1})" if (index := variants.index(variant)) else ""
 
 
-def _differing(mappings: list[dict[str, Any]]) -> set[str]:
+def _differing(mappings: list[dict[str, object]]) -> set[str]:
     names = {name for mapping in mappings for name in mapping}
     return {name for name in names if len({_text(each.get(name, "unset")) for each in mappings}) > 1}
 

@@ -4,13 +4,13 @@ import copy
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.study.plan.runs import Run
+from sb3_double.validation import Values
 from sb3_double.zoo.manager import Manager
 
 
@@ -26,7 +26,7 @@ class RunBuilder(Manager):
         self.run, self._logs_episodes = run, logs_episodes
         self.save_path, self.params_path = str(run.folder), str(run.folder / self.env_name)
 
-    def block(self, added_wrappers: Sequence[Any] = ()) -> dict[str, Any]:
+    def block(self, added_wrappers: Sequence[object] = ()) -> Values:
         return copy.deepcopy(self.run.cell.settings)
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:

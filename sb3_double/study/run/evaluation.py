@@ -15,11 +15,13 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_double.agent.algorithm import ComposedDQN
 from sb3_double.learning.actions import ActionLayout
+from sb3_double.learning.trees import Info
 from sb3_double.overestimation import measure_overestimation
 from sb3_double.overestimation.environment import evaluation_env, global_generators_kept
 from sb3_double.playing import Explore, Turn, play
 from sb3_double.study.run.builder import RunBuilder
 from sb3_double.study.run.training_log import as_number
+from sb3_double.validation import Values
 from sb3_double.zoo.nesting import flattened
 from sb3_double.zoo.seeds import FIRST_EVALUATION_SEED, spread
 
@@ -36,12 +38,12 @@ class Scorekeeper(gym.Wrapper):
         self.game_scores: list[float] = []
         self._max_steps, self._steps = max_steps, 0
 
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+    def reset(self, **kwargs: Any) -> tuple[object, Info]:
         self.game_scores.append(0.0)
         self._steps = 0
         return self.env.reset(**kwargs)
 
-    def step(self, action: object) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: object) -> tuple[object, SupportsFloat, bool, bool, Info]:
         obs, reward, terminated, truncated, info = self.env.step(action)
         self.game_scores[-1] += float(reward)
         self._steps += 1
@@ -55,13 +57,13 @@ class _InfoNumbers:
         self.last: dict[str, float] = {}
         self.sums: dict[str, float] = {}
 
-    def add(self, info: dict[Any, Any]) -> None:
+    def add(self, info: Info) -> None:
         for name, value in flattened({key: info[key] for key in info if key not in _ADDED_BY_SB3}).items():
             if (number := as_number(value)) is not None and (name in self.last or len(self.last) < _MAX_INFO_NUMBERS):
                 self.last[name], self.sums[name] = number, self.sums.get(name, 0) + number
 
 
-def _summarize_infos(games: list[_InfoNumbers]) -> dict[str, Any]:
+def _summarize_infos(games: list[_InfoNumbers]) -> Values:
     """Some tasks set a flag only when it is true, so a game without it counts as false."""
     means, flags = {}, []
     for name in sorted({name for game in games for name in game.last})[:_MAX_INFO_NUMBERS]:
@@ -73,7 +75,7 @@ def _summarize_infos(games: list[_InfoNumbers]) -> dict[str, Any]:
     return {"info": means, "flags": flags}
 
 
-def evaluate(model: BaseAlgorithm, builder: RunBuilder, point: int, n_episodes: int) -> dict[str, Any]:
+def evaluate(model: BaseAlgorithm, builder: RunBuilder, point: int, n_episodes: int) -> Values:
     """:param point: the number of this evaluation within its run"""
     protocol = builder.run.cell.evaluation
     is_dqn = isinstance(model, DQN | QRDQN)

@@ -7,7 +7,6 @@ import time
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -194,7 +193,7 @@ def _keep_episode_logs(checkpoint: Path) -> None:
                 file.writelines(lines[:2] + kept)
 
 
-def _arguments(model: BaseAlgorithm, algo: str) -> dict[str, Any]:
+def _arguments(model: BaseAlgorithm, algo: str) -> dict[str, object]:
     """The agent's arguments with their defaults filled in, which the Zoo's `config.yml` leaves out."""
     names = sorted(setting_names(algo) & vars(model).keys() - {"policy"})
     return json.loads(json.dumps({name: getattr(model, name) for name in names}, default=repr, skipkeys=True))

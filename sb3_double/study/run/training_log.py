@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import torch as th
@@ -13,7 +12,7 @@ class TrainingLog(KVWriter):
     def __init__(self) -> None:
         self._values: dict[str, list[float]] = defaultdict(list)
 
-    def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
+    def write(self, key_values: dict[str, object], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         for name, value in key_values.items():
             if (number := as_number(value)) is None or name.startswith(("time/", "eval/")):
                 continue

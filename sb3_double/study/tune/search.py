@@ -4,7 +4,6 @@ import warnings
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -25,7 +24,7 @@ from sb3_double.study.run.preflight import check_cells, setting_names
 from sb3_double.study.run.training import Machine
 from sb3_double.study.tune.space import SearchSpace, scratch_trial
 from sb3_double.study.tune.trials import ENDED, STUDY_NAME, Searching, open_storage
-from sb3_double.validation import InputError, one_line
+from sb3_double.validation import InputError, Values, one_line
 
 # Far from the seeds that a study counts up from 0, so that no reported run was tuned on.
 _FIRST_SEARCH_SEED, _FIRST_CONFIRMATION_SEED = 1_000_000, 2_000_000
@@ -36,9 +35,9 @@ _SHIPPED = "shipped"
 class Search:
     """:param study: the agent and the task, in the keys of a study file"""
 
-    study: dict[str, Any]
-    fixed: dict[str, Any]
-    ranges: dict[str, dict[str, Any]]
+    study: Values
+    fixed: dict[str, object]
+    ranges: dict[str, Values]
     n_trials: int
     n_seeds: int
     n_confirmed: int
@@ -105,7 +104,7 @@ def _prepare(search: Search) -> tuple[Plan, SearchSpace, int]:
     return plan, space, max(needs)
 
 
-def _extremes(ranges: dict[str, dict[str, Any]]) -> list[tuple[str, Any]]:
+def _extremes(ranges: dict[str, Values]) -> list[tuple[str, object]]:
     return [(name, value) for name, span in ranges.items() for value in span.get("choices") or span.values()]
 
 
@@ -178,7 +177,7 @@ def _plot(study: optuna.Study, root: Path) -> None:
         # Optuna would draw equal importances from too few trials.
         warnings.filterwarnings("error", ".*importances will be equal")
         warnings.simplefilter("ignore", optuna.exceptions.ExperimentalWarning)
-        plots: dict[str, Any] = {"history": plot_optimization_history, "importance": plot_param_importances}
+        plots: Values = {"history": plot_optimization_history, "importance": plot_param_importances}
         for name, plot in plots.items():
             try:
                 figure = plot(study).figure

@@ -10,7 +10,7 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 from sb3_double.options import is_real_option
 from sb3_double.study.plan.runs import Cell
 from sb3_double.study.run.preflight import setting_names
-from sb3_double.validation import InputError, require_known
+from sb3_double.validation import InputError, Values, require_known
 from sb3_double.zoo.agents import own_keywords, own_preset
 from sb3_double.zoo.blocks import overridden
 from sb3_double.zoo.yaml_input import parse_yaml
@@ -19,7 +19,7 @@ LR_SCHEDULE = "lr_schedule"
 _LOG_SCALE_RATIO = 10
 
 
-def read_range(name: str, text: str) -> dict[str, Any]:
+def read_range(name: str, text: str) -> Values:
     """`LOW..HIGH` or `[A, B, C]`"""
     if text.lstrip().startswith("["):
         if choices := parse_yaml(text, f"--search {name}", name):
@@ -36,8 +36,8 @@ class SearchSpace:
     """:param base: has what the search leaves alone"""
 
     base: Cell
-    fixed: dict[str, Any]
-    ranges: dict[str, dict[str, Any]]
+    fixed: dict[str, object]
+    ranges: dict[str, Values]
 
     def check_names(self) -> None:
         require_known("agent with a search space", self.base.algo, HYPERPARAMS_SAMPLER)
@@ -72,7 +72,7 @@ class SearchSpace:
             settings["learning_rate"] = f"lin_{rate}"
         return replace(self.base, agent=f"trial {trial.number}", settings=settings)
 
-    def _sample(self, asking: "_Asking") -> dict[str, Any]:
+    def _sample(self, asking: "_Asking") -> Values:
         settings = self.base.settings
         her = {
             "using_her_replay_buffer": "HerReplayBuffer" in str(settings.get("replay_buffer_class")),
@@ -89,15 +89,15 @@ def scratch_trial() -> optuna.Trial:
 class _Asking:
     """Stands in for the trial, and answers a sampler with the user's value or range where there is one."""
 
-    def __init__(self, trial: optuna.Trial, fixed: dict[str, Any], ranges: dict[str, dict[str, Any]]) -> None:
+    def __init__(self, trial: optuna.Trial, fixed: dict[str, object], ranges: dict[str, Values]) -> None:
         self._trial, self._fixed, self._ranges = trial, fixed, ranges
-        self.params: dict[str, Any] = {}
+        self.params: dict[str, object] = {}
 
     def __getattr__(self, method: str) -> object:
         if not method.startswith("suggest_"):
             return getattr(self._trial, method)
 
-        def suggest(name: str, *args: Any, **kwargs: Any) -> object:
+        def suggest(name: str, *args: object, **kwargs: object) -> object:
             if name in self._fixed or name in self._ranges:
                 self.params[name] = self.given(name, is_real=method == "suggest_float")
             else:
