@@ -52,7 +52,7 @@ def _auto_waiting(settings: Draft) -> bool:
 
 
 def _auto_hold(settings: Draft) -> int:
-    """Held actions reach far states. But they topple a walker, and a plant should not meet them after a log."""
+    """100, to reach far states. It is 1 after a log and with coupled dials, where holds upset a plant or a walker."""
     return 1 if settings.plan.follows_offline or settings.coupled else 100
 
 

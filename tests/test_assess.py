@@ -17,6 +17,8 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from tasks import DIALS, NESTED, QUICK, Chain, Counter, Noise, assert_same_weights
 
 from sb3_double import DNDDQL, AutoDQN, BootstrappedDQN, DoubleDQN, SpacesOnly
+from sb3_double.assessment import film
+from sb3_double.learning.actions import ActionLayout
 from sb3_double.parts.curve import Curve
 
 
@@ -227,6 +229,19 @@ def test_a_film_has_each_step_with_its_action_marked(guesser, tmp_path, name):
     for frame in frames:
         bars = frame[[75, 97, 119], -240]
         assert (bars[:, 2] - bars[:, 0]).argmax() == round(frame[100, 100, 0] / 100)  # the blue one
+
+
+def test_a_film_names_an_actions_parts_and_spans_a_continuous_one():
+    layout = ActionLayout(spaces.Dict(force=spaces.Box(-8, 8, (1,)), gear=spaces.Discrete(2, start=1)), branching=True)
+    values, legal = np.zeros(layout.n_outputs), np.ones(layout.n_outputs, bool)
+    names = [film._name(layout, output) for output in film._shown(layout, values, legal, np.array([128, 258]))]
+    assert names == ["force: -8", "force: -2.69", "force: 0", "force: 2.69", "force: 8", "gear: 1", "gear: 2"]
+
+
+def test_a_model_without_an_environment_takes_an_id(tmp_path):
+    DoubleDQN("MlpPolicy", "CartPole-v1").save(tmp_path / "model")
+    model = DoubleDQN.load(tmp_path / "model")
+    assert model.assess("CartPole-v1", 3).score == model.assess(gym.make("CartPole-v1"), 3).score
 
 
 def test_a_film_that_cannot_be_made_leaves_the_old_one(guesser, tmp_path):

@@ -37,6 +37,14 @@ def test_a_folder_of_format_1_opens_and_needs_no_training(tmp_path, monkeypatch,
     assert "0 of 1 runs to do" in capsys.readouterr().out
 
 
+def test_the_least_bias_wins_when_its_size_is_minimised(tmp_path):
+    biases = {("low", "X-v0"): [[-17], [-19]], ("near", "X-v0"): [[-1], [3]]}
+    made_up_study(tmp_path, dict.fromkeys(biases, ([0], [0])), biases)
+    analysis = analysing.analyse([tmp_path], Choices(metric="absolute_overestimation", minimize=True))
+    assert [analysis.summaries[key].mean.value for key in biases] == [18, 2]
+    assert analysis.wins("near", "low") == (1, 0, 0)
+
+
 def test_a_later_format_is_refused(tmp_path, capsys):
     (tmp_path / "study.json").write_text(json.dumps({"format": 3}))
     assert main(["report", str(tmp_path)]) == 2

@@ -293,7 +293,12 @@ class ComposedDQN(TrainingLoop):
     # Assessing
 
     def assess(
-        self, env: GymEnv | None = None, n_episodes: int | None = None, *, max_episode_steps: int = 5_000, seed: int = 0
+        self,
+        env: GymEnv | str | None = None,
+        n_episodes: int | None = None,
+        *,
+        max_episode_steps: int = 5_000,
+        seed: int = 0,
     ) -> "Assessment":
         """Score the greedy policy beside simple ones, and look for the cause of a poor result. The run stays as it is.
 
@@ -319,7 +324,7 @@ class ComposedDQN(TrainingLoop):
     def record(
         self,
         path: str | os.PathLike[str],
-        env: GymEnv | None = None,
+        env: GymEnv | str | None = None,
         n_episodes: int = 1,
         *,
         max_episode_steps: int = 1_000,

@@ -38,7 +38,7 @@ class Episode:
 
 
 @contextmanager
-def playground(model: DQN, env: GymEnv | None, seed: int) -> Iterator[VecEnv]:
+def playground(model: DQN, env: GymEnv | str | None, seed: int) -> Iterator[VecEnv]:
     """It may pay other rewards than in training, as a task does without its shaping."""
     with evaluation_env(model, env, whole("seed", seed, 0), alike=(NormalizeObservation,)) as vec_env:
         yield vec_env

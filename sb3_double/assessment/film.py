@@ -18,6 +18,7 @@ from stable_baselines3.dqn import DQN
 from sb3_double.adapters.gymnasium_vector import GymnasiumVecEnv
 from sb3_double.assessment.episodes import playground, seeded_turns
 from sb3_double.learning.actions import ActionLayout
+from sb3_double.learning.trees import name_of
 from sb3_double.parts.assembly import Parts
 from sb3_double.parts.values import q_values
 from sb3_double.saving.atomic import replacing
@@ -32,7 +33,7 @@ def record(
     model: DQN,
     parts: Parts,
     path: str | os.PathLike[str],
-    env: GymEnv | None,
+    env: GymEnv | str | None,
     n_episodes: int,
     max_steps: int,
     seed: int,
@@ -78,17 +79,32 @@ def _frames(model: DQN, parts: Parts, env: VecEnv, max_steps: int, seed: int) ->
         values = q_values(parts.learner.policy.q_net, situation).mean(0)[0]
         taken = layout.choice_of(layout.dials.positions_of(turn.actions))[0]
         legal = np.ones(len(values), bool) if situation.legal is None else situation.legal[0]
-        best = sorted(np.flatnonzero(legal).tolist(), key=lambda output: (output not in taken, -values[output]))
-        rows = [(_name(layout, output), float(values[output]), output in taken) for output in sorted(best[:_MOST_ROWS])]
+        shown = _shown(layout, values, legal, taken)
+        rows = [(_name(layout, output), float(values[output]), output in taken) for output in shown]
         yield _with_panel(picture, f"Step {step:,}, return {score:,.5g}", rows)
         score += rewards[0]
         if turn.dones[0]:
             break
 
 
+def _shown(layout: ActionLayout, values: np.ndarray, legal: np.ndarray, taken: np.ndarray) -> list[int]:
+    """The outputs taken, and equally many others of each branch: the best, or some across an ordered dial."""
+    outputs, n_others = taken[:_MOST_ROWS].tolist(), max(_MOST_ROWS // len(taken) - 1, 0)
+    for branch, own in enumerate(np.split(np.arange(len(values)), layout.offsets[1 : len(taken)])):
+        others = own[legal[own] & (own != taken[branch])]
+        if layout.dials.is_ordered[branch] and not layout.is_joint and len(others) > n_others:
+            outputs += others[np.linspace(0, len(others) - 1, n_others).round().astype(int)].tolist()
+        else:
+            outputs += others[np.argsort(-values[others], kind="stable")[:n_others]].tolist()
+    return sorted(outputs)
+
+
 def _name(layout: ActionLayout, output: int) -> str:
     if layout.n_branches > 1:
-        return f"dial {layout.dial_of_column[output]}: {layout.position_of_column[output]:.3g}"
+        dial = layout.dial_of_column[output]
+        part = next(part for part in layout.dials.parts if dial < part.dials.stop)
+        number = f" {dial - part.dials.start}" if len(part.sizes) > 1 else ""
+        return f"{name_of(part.path) or 'dial'}{number}: {layout.position_of_column[output]:.3g}"
     columns = layout.positions_of(np.array([[output]]))[0] + layout.offsets
     return ", ".join(f"{value:.4g}" for value in layout.position_of_column[columns])
 

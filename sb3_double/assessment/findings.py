@@ -24,7 +24,7 @@ class Finding(NamedTuple):
 
     def __str__(self) -> str:
         link = f"docs/not_learning.md#{self.cause.replace(' ', '-')}"
-        return f'{self.cause.capitalize()}: {self.evidence} See "When it does not learn", {link}'
+        return f'{self.cause.capitalize()}: {self.evidence} See "When it does not learn" in the manual, {link}'
 
 
 def no_better_than_constant(scores: np.ndarray, constant: np.ndarray) -> str | None:
@@ -106,7 +106,7 @@ def hidden_state(episodes: list[Episode]) -> str | None:
     if not helps.any():
         return None
     share = (gain[helps] / error[helps]).max()
-    return f"knowing the step before removes {share:.0%} of the error in predicting the next."
+    return f"knowing the step before removes {share:.0%} of the error in predicting the next. Try memory=True."
 
 
 def _standardised(table: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ class OfflineAssessment:
 
     :param estimate: of the greedy policy's mean return. It is NaN if `method` says that there is none.
     :param interval: for `estimate`, meant to hold the truth 95 times in 100
-    :param log_return: the episodes' own mean
+    :param log_return: the episodes' own mean, over the steps whose next observation is in the log
     :param agreement: the share of the logged steps at which the policy takes the logged action
     :param unsupported: the share at which it takes one that the log shows in no similar state; NaN if that is not known
     """

@@ -46,6 +46,7 @@ class Assessment:
     n_cut: int
     max_episode_steps: int
     values: Overestimation | None
+    gamma: float
     findings: list[Finding]
     curve: Curve
 
@@ -84,7 +85,8 @@ class Assessment:
             f"Best constant action: {constant}, by always taking {self.best_constant_action}",
         ]
         if self.values:
-            lines.append(f"Predicted value:      {self.values.predicted:.4g}, and really {self.values.actual:.4g}")
+            predicted, actual = self.values.predicted, self.values.actual
+            lines.append(f"Predicted value:      {predicted:.4g}, and really {actual:.4g}, with gamma={self.gamma:g}")
         if self.n_cut:
             lines.append(f"{self.n_cut} episodes did not end, and were cut at {self.max_episode_steps:,} steps.")
         return "\n".join([*lines, *map(str, self.findings)])
@@ -100,7 +102,7 @@ class Assessment:
 
 
 def assess(
-    model: DQN, parts: Parts, env: GymEnv | None, n_episodes: int | None, max_steps: int, seed: int
+    model: DQN, parts: Parts, env: GymEnv | str | None, n_episodes: int | None, max_steps: int, seed: int
 ) -> Assessment:
     n_episodes = None if n_episodes is None else whole("n_episodes", n_episodes, MIN_SEEDS)
     max_steps, layout, run = whole("max_episode_steps", max_steps, 1), parts.actor.layout, parts.run
@@ -131,12 +133,13 @@ def assess(
         sum(episode.is_cut for player in (agent, random, constant) for episode in player.episodes),
         max_steps,
         values,
+        model.gamma,
         [Finding(cause, text) for cause, text in evidence.items() if text],
         deepcopy(run.curve),
     )
 
 
-def _values(model: DQN, env: GymEnv | None, n_episodes: int, max_steps: int, seed: int) -> Overestimation | None:
+def _values(model: DQN, env: GymEnv | str | None, n_episodes: int, max_steps: int, seed: int) -> Overestimation | None:
     with contextlib.suppress(OtherWrappersError), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The bias is undefined")  # a finding says so
         return measure_overestimation(model, env, n_episodes, max_episode_steps=max_steps, seed=seed)

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 
 import gymnasium as gym
 import numpy as np
@@ -29,12 +29,16 @@ class OtherWrappersError(ValueError):
 
 @contextmanager
 def evaluation_env(
-    model: BaseAlgorithm, env: GymEnv | None, seed: int | None, alike: Wrappers = VALUE_CHANGING_WRAPPERS
+    model: BaseAlgorithm, env: GymEnv | str | None, seed: int | None, alike: Wrappers = VALUE_CHANGING_WRAPPERS
 ) -> Iterator[VecEnv]:
     """Lend ``env``, or a copy of the training environment, normalised as in training.
 
     :param alike: the wrappers that both must have, or neither
     """
+    if isinstance(env, str):
+        with closing(gym.make(env)) as made, evaluation_env(model, made, seed, alike) as lent:
+            yield lent
+        return
     if not isinstance(env, gym.Env | gym.vector.VectorEnv | VecEnv | None):
         raise TypeError(f"expected a Gymnasium environment or an SB3 VecEnv, got {env!r}")
     flat = None if env is None else with_flat_observations(env)

@@ -24,7 +24,7 @@ _ROWS_VALUED_AT_ONCE = 64
 
 def measure_overestimation(
     model: BaseAlgorithm,
-    env: GymEnv | None = None,
+    env: GymEnv | str | None = None,
     n_episodes: int = 10,
     *,
     max_episode_steps: int = MAX_EPISODE_STEPS,

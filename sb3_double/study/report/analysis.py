@@ -171,13 +171,14 @@ class Analysis:
         return lines
 
     def wins(self, agent: str, other: str) -> tuple[int, int, int]:
-        """The tasks on which `agent` has the higher, the same and the lower mean."""
+        """The tasks on which `agent` has the better, the same and the worse mean."""
         signs = Counter(
             np.sign(self.summaries[agent, task].mean.value - self.summaries[other, task].mean.value)
             for task in self.tasks
             if (agent, task) in self.summaries and (other, task) in self.summaries
         )
-        return signs[1], signs[0], signs[-1]
+        better = -1 if self.choices.minimize else 1
+        return signs[better], signs[0], signs[-better]
 
     def caveats(self) -> list[str]:
         notes = []

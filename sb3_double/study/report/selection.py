@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sb3_double.study.report.results import SCORE, Result
+from sb3_double.study.report.results import BIAS, SCORE, Result
 from sb3_double.validation import InputError, require_known
 
 
@@ -49,7 +49,14 @@ def _ranks(kind: str, wanted: Sequence[str], names: dict[str, str]) -> dict[str,
     return {name: rank for rank, name in enumerate(in_order(names, wanted))}
 
 
+def _with_size_of_bias(run: Result) -> Result:
+    """To minimise the bias itself would reward underestimation."""
+    sizes = {step: abs(bias) for step, bias in run.curves[BIAS].items()}
+    return replace(run, curves=run.curves | {f"absolute_{BIAS}": sizes})
+
+
 def _measured_by(metric: str, results: list[Result]) -> list[Result]:
+    results = [_with_size_of_bias(run) if BIAS in run.curves else run for run in results]
     # Each number of `info` and of the training log also goes by its short name.
     names = {name: name for run in results for name in run.curves}
     for prefix in ("info/", "train/"):
