@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from gymnasium.wrappers import TransformAction
 from rl_zoo3 import linear_schedule
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
@@ -16,11 +17,12 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 from tasks import GRID, IMAGE, QUICK, SMALL_NETWORK, Noise
 
-from sb3_double import DHDDQL, DNDDQL, CnnPolicy, DoubleDQN, Rainbow, TimelineReplayBuffer
+from sb3_double import DHDDQL, DNDDQL, AutoDQN, BootstrappedDQN, CnnPolicy, DoubleDQN, Rainbow, TimelineReplayBuffer
 from sb3_double.networks.q_network import QNetwork
 from sb3_double.saving.archive import FORMAT
 
 FOLDERS = [Path(__file__).parent / f"format_{number}" for number in range(1, FORMAT + 1)]
+MIXED = spaces.Dict(gear=spaces.Discrete(3), force=spaces.Box(-1, 1, (1,)))
 TINY_CNN = {"features_extractor_kwargs": {"features_dim": 2, "n_filters": 1}}
 
 
@@ -56,6 +58,29 @@ RUNS = {
         {"policy_kwargs": SMALL_NETWORK, "replay_buffer_class": HerReplayBuffer},
     ),
 }
+SINCE_FORMAT_3 = {
+    "memory_and_chain": (
+        AutoDQN,
+        "MlpPolicy",
+        lambda: TransformAction(Noise(), lambda action: action["gear"], MIXED),
+        {"policy_kwargs": SMALL_NETWORK, "memory": "both", "memory_window": 4},
+    ),
+    "ensemble": (
+        BootstrappedDQN,
+        "MlpPolicy",
+        Noise,
+        {
+            "policy_kwargs": SMALL_NETWORK,
+            "n_estimators": 2,
+            "n_targets": 2,
+            "n_quantiles": 3,
+            "implicit_quantiles": True,
+        },
+    ),
+}
+STORED = [(folder, name) for folder in FOLDERS for name in RUNS]
+STORED += [(folder, name) for folder in FOLDERS[2:] for name in SINCE_FORMAT_3]
+RUNS |= SINCE_FORMAT_3
 
 
 def observations(space):
@@ -65,8 +90,13 @@ def observations(space):
 
 
 def network_values(network):
+    obs, memories = observations(network.observation_space), None
+    if network.recall:
+        memory = network.recall.memory
+        rows = memory.after(memory.see(memory.blank(3), -obs.numpy()), np.ones((3, network.layout.n_dials)))
+        memories = th.from_numpy(memory.see(rows, obs.numpy()))
     with th.no_grad():
-        return network.values(observations(network.observation_space)).numpy()
+        return network.returns.mean(network.outputs_at(obs, memories)).numpy()
 
 
 def contents(model):
@@ -86,6 +116,7 @@ def contents(model):
         return found | {"rewards": buffer.rewards, "goals": buffer.observations["desired_goal"]}
     slots = buffer.timeline.newest(buffer.timeline.size)
     found |= {name: getattr(buffer.timeline, name)[slots] for name in ("owners", "next_masks")}
+    found |= {"memories": buffer.timeline.memories[slots]} if model.memory else {}
     return found | buffer.transitions(slots)._asdict() | {"errors": [each.errors[slots] for each in buffer.samplers]}
 
 
@@ -95,8 +126,7 @@ def assert_as_stored(found, path):
             np.testing.assert_allclose(found[name], expected[name], rtol=1e-4, atol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("name", RUNS)
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize(("folder", "name"), STORED, ids=lambda value: Path(value).name)
 def test_a_run_opens_whole_and_goes_on(folder, name):
     agent, _, make_env, _ = RUNS[name]
     if name == "plain":

@@ -273,7 +273,7 @@ class Uncopyable:
         ({"n_episodes": 0}, "n_episodes"),
         ({"n_episodes": 2.5}, "n_episodes"),
         ({"max_episode_steps": None}, "max_episode_steps"),
-        ({"env": "CartPole-v1"}, "Gymnasium environment"),
+        ({"env": Steady}, "Gymnasium environment"),
         ({"env": WengGrid()}, "actions"),
         ({"env": TransformReward(Steady(1), np.sign)}, "RewardWrapper"),
         ({"env": VecFrameStack(DummyVecEnv([Steady]), 2)}, "VecNormalize"),
