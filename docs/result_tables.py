@@ -72,7 +72,7 @@ TABLES = {
     "never_tuned": Table("auto", "task steps seeds", "agent", "score", only=NEVER_TUNED, prepare=with_budgets),
     "awkward": Table("scores", "task", "agent", "score", only=f"agent == 'AutoDQN' and not {SHORT}"),
     "budgets": Table("scores", "task", "agent", "return", only=f"agent == 'AutoDQN' and {SHORT}"),
-    "time_to_score": Table("time_to_score", "task", "agent", "time", median_time, prepare=times_to_goal),
+    # "time_to_score": Table("time_to_score", "task", "agent", "time", median_time, prepare=times_to_goal),
     "zoo": Table("cartpole classic", "agent", "task", "score"),
     "pong": Table("pong", "agent", "task", "score"),
     "offline": Table("offline", "task log", "agent", "return"),
