@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+# Many tests start an interpreter, which should find the package compiled.
+FOR_TESTS := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE=
 
 .PHONY: train test test-slow test-oldest test-cuda lint docs speed
 
@@ -8,17 +10,17 @@ train: $(INSTALLED)
 	$(BIN)/python examples/cartpole.py
 
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m 'not slow'
+	$(FOR_TESTS) $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m 'not slow'
 
 test-slow: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m slow
+	$(FOR_TESTS) $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m slow
 
 # The lower bounds in pyproject.toml, in an environment of their own. Only what the tests import gets compiled.
 OLDEST := torch==2.8.0 gymnasium==1.1.0 ale-py==0.11.1 numpy==2.0.0 optuna==5.0.0 pydantic==2.7.0 scipy==1.15.0
 ON_OLDEST := fast_paths targets objective networks sb3_interface settings replay format former_networks offline \
 	masks playing overestimation envs native_atari vector_environments study_input report_statistics export
 test-oldest: .venv-oldest/installed
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= .venv-oldest/bin/pytest -n auto --maxprocesses 8 --dist worksteal \
+	$(FOR_TESTS) .venv-oldest/bin/pytest -n auto --maxprocesses 8 --dist worksteal \
 		-m 'not slow' $(ON_OLDEST:%=tests/test_%.py)
 
 .venv-oldest/installed: pyproject.toml Makefile
@@ -30,7 +32,7 @@ test-oldest: .venv-oldest/installed
 ON_CUDA := cuda fast_paths targets combinations resume dials objective offline export overestimation_callback
 test-cuda: $(INSTALLED)
 	$(BIN)/python -c 'import torch; assert torch.cuda.is_available(), "torch finds no GPU"'
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 8 --cuda -m 'not slow' $(ON_CUDA:%=tests/test_%.py)
+	$(FOR_TESTS) $(BIN)/pytest -n auto --maxprocesses 8 --cuda -m 'not slow' $(ON_CUDA:%=tests/test_%.py)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

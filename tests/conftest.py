@@ -1,3 +1,4 @@
+import gc
 import os
 
 import torch as th
@@ -11,6 +12,12 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--cuda", action="store_true", help="let the agents use the GPU, as `make test-cuda` does")
+
+
+def pytest_collection_finish():
+    """Python's collector would walk all of torch and all test cases again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_configure(config):

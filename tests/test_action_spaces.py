@@ -248,6 +248,7 @@ def test_only_ordered_dials_are_nudged():
     assert moves[moves.any(1), 1].std() == pytest.approx(0.03 * 257, rel=0.1)
 
 
+@pytest.mark.slow
 def test_two_dials_under_one_budget_find_the_best_load():
     env = OneStep(
         spaces.MultiDiscrete([9, 9]), lambda action: sum(action) * (sum(action) <= 8) + 3 * (action.tolist() == [0, 8])

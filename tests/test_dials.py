@@ -138,6 +138,7 @@ class TenDials(gym.Env):
         return 0, -float(np.abs(action - self.wanted[self.state]).sum()), True, False, {}
 
 
+@pytest.mark.slow
 def test_ten_dials_learn():
     model = DNDDQL("MlpPolicy", make_vec_env(TenDials, 8), seed=0).learn(8_000)
     assert (model.predict(np.arange(3), deterministic=True)[0] == TenDials.wanted).mean() > 0.9

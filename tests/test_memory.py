@@ -265,6 +265,7 @@ def test_an_exported_graph_takes_and_returns_the_state(suffix, tmp_path):
         np.testing.assert_allclose(exported, state[0], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_learns_the_sign_from_a_log():
     rng, log = np.random.default_rng(0), []
     for sign in rng.integers(2, size=200):

@@ -46,6 +46,7 @@ def test_tuples_in_a_vector_environment(workers):
     env.close()
 
 
+@pytest.mark.slow
 def test_blackjack_just_works():
     model = DoubleDQN("MlpPolicy", "Blackjack-v1", seed=0).learn(12_000)
     assert [model.predict(hand, deterministic=True)[0] for hand in ((20, 6, 0), [11, 10, 0])] == [0, 1]

@@ -51,6 +51,7 @@ def rewrite(path, member, change):
             archive.writestr(name, content)
 
 
+@pytest.mark.slow
 def test_a_few_kills_while_saving():
     script = Path(__file__).parents[1] / "benchmarks" / "endurance.py"
     command = [sys.executable, script, "kills", "--kills", "6"]

@@ -205,6 +205,7 @@ def test_more_jobs_than_memory_are_refused(tmp_path, capsys, monkeypatch):
     [("double_dqn", 1, "finished", [127]), ("dqn", 3000, "finished", []), ("dqn", 1, "unfinished", [])],
     ids=["ours goes on at the limit", "another restarts after a preemption", "but not at the limit"],
 )
+@pytest.mark.slow
 def test_a_job_that_submitit_warns(tmp_path, algo, seconds_to_work, state, resumed_at):
     import submitit
 

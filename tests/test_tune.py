@@ -31,6 +31,7 @@ def trials(folder):
     return optuna.load_study(study_name=STUDY_NAME, storage=open_storage(folder / "search")).trials
 
 
+@pytest.mark.slow
 def test_the_best_trial_is_confirmed_and_trains_through_the_zoo_and_a_study(tmp_path, monkeypatch):
     # The score is five times the pay, whatever the agent does. The shipped settings leave it at 1.
     pays = "env_kwargs=[{pay: 0}, {pay: 3}]"

@@ -51,6 +51,7 @@ def test_a_fresh_interpreter_needs_no_registration_and_pays_for_none(tmp_path):
         "FrozenLake-v1",
     ],
 )
+@pytest.mark.slow
 def test_every_shipped_block_trains(tmp_path, algo, env):
     small = {"learning_starts": 8, "buffer_size": 100, "batch_size": 2}
     model, _ = manager(tmp_path, algo, env, hyperparams=small).setup_experiment()

@@ -47,6 +47,7 @@ def every_command(task, options):
     assert not Path("checkpoint.zip").exists()
 
 
+@pytest.mark.slow
 def test_a_video_of_a_task_from_another_package():
     Path("drawn.py").write_text(
         "import gymnasium as gym\ngym.register('Drawn-v0', gym.spec('CartPole-v1').entry_point)"
@@ -86,6 +87,7 @@ def test_stacked_frames_are_normalised_in_every_command(normalize):
 @pytest.mark.parametrize(
     "env", ["ALE/Pong-v5", "PongNoFrameskip-v4", "MinAtar/Breakout-v1", "MountainCar-v0", "Acrobot-v1"]
 )
+@pytest.mark.slow
 def test_shipped_blocks_in_every_command(env):
     small = "buffer_size:200 env_kwargs:{'max_episode_steps':200} callback:'sb3_double.ResumeCallback'"
     every_command(f"--algo dh_ddql --env {env}", f"-n 32 -params {small}")
