@@ -59,20 +59,24 @@ def times_to_goal(evaluations: pd.DataFrame) -> pd.DataFrame:
 
 
 def median_time(seconds: pd.Series) -> str:
-    return "stopped" if math.isinf(median := statistics.median(seconds)) else number(median, median)
+    return "not reached" if math.isinf(median := statistics.median(seconds)) else number(median, median)
 
 
 NEVER_TUNED = "task.str.contains('FrozenLake|LavaGap|PositionOnlyPendulum|MountainCarContinuous|Reacher')"
-SHORT = "task.str.match('CliffWalking|Highway|Acrobot|CartPole|Lander')"
+SHORT = "task.str.match('CliffWalking|Highway|Acrobot|CartPole|Lander[0-9S]')"
+CONTINUOUS = "task in ('Pendulum', 'LanderContinuous', 'BipedalWalker')"
 EQUAL_TIME = (
     "agent in ('DQN', 'Double DQN') and timesteps == 1e6 or agent in ('DH-DDQL', 'DN-DDQL') and timesteps == 6e5"
 )
 TABLES = {
     "auto": Table("auto", "task steps seeds", "agent", "score", only=f"not {NEVER_TUNED}", prepare=with_budgets),
     "never_tuned": Table("auto", "task steps seeds", "agent", "score", only=NEVER_TUNED, prepare=with_budgets),
-    "awkward": Table("scores", "task", "agent", "score", only=f"agent == 'AutoDQN' and not {SHORT}"),
+    "awkward": Table(
+        "scores", "task", "agent", "score", only=f"agent == 'AutoDQN' and not {SHORT} and not {CONTINUOUS}"
+    ),
+    "continuous": Table("scores", "task", "agent", "return", only=CONTINUOUS),
     "budgets": Table("scores", "task", "agent", "return", only=f"agent == 'AutoDQN' and {SHORT}"),
-    # "time_to_score": Table("time_to_score", "task", "agent", "time", median_time, prepare=times_to_goal),
+    "time_to_score": Table("time_to_score", "task", "agent", "time", median_time, prepare=times_to_goal),
     "zoo": Table("cartpole classic", "agent", "task", "score"),
     "pong": Table("pong", "agent", "task", "score"),
     "offline": Table("offline", "task log", "agent", "return"),

@@ -33,9 +33,6 @@ envs:
     env_wrapper: *view
     hyperparams: {memory: true}
   # Continuous actions
-  - {env: Pendulum-v1, n_timesteps: 20_000}
-  - LunarLanderContinuous-v3
-  - {env: BipedalWalker-v3, n_timesteps: 300_000}
   - {env: Hopper-v5, n_timesteps: 500_000}
   - {env: HalfCheetah-v5, n_timesteps: 1_000_000}
   # These five were chosen before any agent had run on them.
