@@ -38,6 +38,6 @@ envs:
   # These five were chosen before any agent had run on them.
   - FrozenLake8x8-v1
   - {env: MiniGrid-LavaGapS6-v0, env_wrapper: *view}
-  - {env: popgym-PositionOnlyPendulumEasy-v0, hyperparams: {memory: true}}
-  - MountainCarContinuous-v0
+  - {env: popgym-PositionOnlyPendulumEasy-v0, seeds: [40, 41, 42], hyperparams: {memory: true}}
+  - {env: MountainCarContinuous-v0, seeds: [40, 41, 42]}
   - Reacher-v5

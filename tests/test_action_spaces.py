@@ -284,3 +284,13 @@ def test_a_continuous_peak_is_found_to_a_hundredth_of_the_range():
 def test_what_cannot_work_is_refused(space, options, reason):
     with pytest.raises(ValueError, match=reason):
         DoubleDQN("MlpPolicy", SpacesOnly(VECTOR, space), **options)
+
+
+@pytest.mark.slow
+def test_one_continuous_dial_predicts_no_more_than_can_be_earned():
+    """Each step pays up to 1, mostly whatever the action. Quick target copies let any overestimate pile up."""
+    env = gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda reward: 1 + reward / 8)
+    model = AutoDQN("MlpPolicy", env, gamma=0.99, target_update_interval=40, exploration_fraction=0.1, seed=0)
+    model.learn(100_000, lambda *_: model.num_timesteps < 10_000)
+    values = model.q_values(model.replay_buffer.sample(256).observations.numpy()).max(-1)
+    assert 20 < values.mean() < 1 / (1 - 0.99)

@@ -109,9 +109,9 @@ def updates_per_step(settings: Draft) -> float:
 
 @_rule("default", "n_atoms")
 def layer_norm(settings: Draft) -> bool | str:
-    """All hidden layers, but 'inner' on Box vectors with few actions and no atoms, to keep control steady."""
+    """All hidden layers, but 'inner' on Box vectors without atoms or coupled dials, to keep the values steady."""
     is_smooth = all(isinstance(part, spaces.Box) and not is_grid(part) for part in _arrays(settings))
-    return "inner" if is_smooth and not settings.n_atoms and not has_many_actions(settings) else True
+    return "inner" if is_smooth and not settings.n_atoms and not settings.coupled else True
 
 
 @_rule("default")
