@@ -76,7 +76,7 @@ TABLES = {
     ),
     "continuous": Table("scores", "task", "agent", "return", only=CONTINUOUS),
     "budgets": Table("scores", "task", "agent", "return", only=f"agent == 'AutoDQN' and {SHORT}"),
-    "time_to_score": Table("time_to_score", "task", "agent", "time", median_time, prepare=times_to_goal),
+    "time_to_score": Table("time_to_score", "agent", "task", "time", median_time, prepare=times_to_goal),
     "zoo": Table("cartpole classic", "agent", "task", "score"),
     "pong": Table("pong", "agent", "task", "score"),
     "offline": Table("offline", "task log", "agent", "return"),
