@@ -102,8 +102,12 @@ def _auto_updates(settings: Draft) -> object:
 
 def _auto_decay(settings: Draft) -> object:
     """Grids, pictures, memory, many actions and many updates for each step would otherwise fit their noise."""
-    needs = {0.5: settings.updates_per_step > 0.25, 0.3: has_many_actions(settings), 0.1: settings.memory}
-    vectors = max((decay for decay, is_needed in needs.items() if is_needed), default=0.0)
+    if settings.updates_per_step > 0.25:
+        vectors = 0.5
+    elif has_many_actions(settings):
+        vectors = 0.3
+    else:
+        vectors = 0.1 if settings.memory else 0.0
     return _ByKind(vectors=vectors, grids=0.2, pictures=0.1)(settings)
 
 

@@ -58,7 +58,7 @@ def learn(model: StockAttributes, callback: BaseCallback, log_interval: int | No
         goes_on = callback.on_step()
         callback.on_rollout_end()
         if log_interval and run.step % log_interval == 0:
-            model.logger.record("train/conservative", model.learner.loss.conservative)
+            model.logger.record("train/conservative", run.conservative)
             model.dump_logs()
     callback.on_training_end()
     model.learner.log.record(model.logger)

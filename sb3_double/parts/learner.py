@@ -191,11 +191,9 @@ class Learner:
         """Build the loss, and again whenever a network or a setting that it rests on has been replaced."""
         # As attributes, the networks take microseconds to find.
         settings, networks = self.run.settings, self.policy._modules  # noqa: SLF001
-        if (conservative := settings.conservative) is None:
-            conservative = self.run.offline.weight
         arguments: Any = (
             *(networks["q_net"], networks["q_net_target"], networks["older_targets"], self.objective.module),
-            *(settings.selector, settings.evaluator, settings.target_rule, conservative),
+            *(settings.selector, settings.evaluator, settings.target_rule, self.run.conservative),
         )
         if (basis := (arguments, settings.compile, settings.eager)) == self._built_from:
             return

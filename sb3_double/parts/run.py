@@ -217,6 +217,11 @@ class Run:
         return first + (1.0 - first) * self.ramps["beta"].fraction
 
     @property
+    def conservative(self) -> float:
+        """The penalty's weight in force."""
+        return self.offline.weight if self.settings.conservative is None else self.settings.conservative
+
+    @property
     def weight_decay(self) -> float:
         is_open = self.is_offline and not self.settings.is_given("weight_decay")
         return max(self.settings.weight_decay, self.offline.decay) if is_open else self.settings.weight_decay
